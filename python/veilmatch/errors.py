@@ -1,0 +1,116 @@
+"""Every error that Veilmatch raises, typed by cause.
+
+Each class has a stable `code`, which `--json` prints and by which the compiled core names it.
+"""
+
+from typing import ClassVar
+
+
+class Error(Exception):
+    """The base of all Veilmatch errors."""
+
+    code: ClassVar[str] = "error"
+
+
+class SpecError(Error, ValueError):
+    """The dimension, metric or bounds make no sense."""
+
+    code = "invalid-spec"
+
+
+class TemplateError(Error, ValueError):
+    """A template or probe does not fit the gallery."""
+
+    code = "invalid-template"
+
+
+class SourceError(Error, ValueError):
+    """A file or folder cannot be read as embeddings or ids."""
+
+    code = "invalid-source"
+
+
+class IdError(Error, ValueError):
+    """An id is malformed, or the ids do not line up with the templates."""
+
+    code = "invalid-id"
+
+
+class UnknownIdError(Error, ValueError):
+    """The id is not enrolled."""
+
+    code = "unknown-id"
+
+
+class DuplicateIdError(Error, ValueError):
+    """The id is enrolled already."""
+
+    code = "duplicate-id"
+
+
+class LimitError(Error, ValueError):
+    """The input is beyond a stated limit."""
+
+    code = "limit"
+
+
+class SettingError(Error, ValueError):
+    """The kernel or the number of threads is not valid on this machine."""
+
+    code = "invalid-setting"
+
+
+class UsageError(Error, ValueError):
+    """The call makes no sense as written, such as one on a closed gallery."""
+
+    code = "usage"
+
+
+class GalleryExistsError(Error):
+    """Something is already at the path of a new gallery."""
+
+    code = "gallery-exists"
+
+
+class GalleryNotFoundError(Error):
+    """There is no gallery at the path."""
+
+    code = "gallery-not-found"
+
+
+class FormatError(Error):
+    """The gallery is in a format that this version cannot read."""
+
+    code = "unsupported-format"
+
+
+class CorruptionError(Error):
+    """A server's files are damaged."""
+
+    code = "corrupt"
+
+
+class OutOfSyncError(Error):
+    """The two servers hold different states of the gallery."""
+
+    code = "out-of-sync"
+
+
+class StorageError(Error):
+    """The operating system refused a read or a write."""
+
+    code = "storage"
+
+
+class ProtocolError(Error):
+    """A party sent a message that the protocol does not allow."""
+
+    code = "protocol"
+
+
+_BY_CODE = {kind.code: kind for kind in Error.__subclasses__()}
+
+
+def _from_code(code: str, message: str) -> Error:
+    """The error that the compiled core asks for."""
+    return _BY_CODE.get(code, Error)(message)

@@ -1,0 +1,47 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+DATA = ROOT / os.environ.get("VEILMATCH_DATA", "../shared/data")
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of real biometric data, which is not part of the repository."""
+    if not DATA.is_dir():
+        pytest.skip(f"no test data at {DATA}; set VEILMATCH_DATA to its folder")
+    return DATA.resolve()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    """In CI, a test that has its data may not skip: that would hide lost coverage."""
+    report = yield
+    needs_data = "data" in getattr(item, "fixturenames", ())
+    skipped = report.skipped and not hasattr(report, "wasxfail")
+    if skipped and needs_data and os.environ.get("CI") == "true" and DATA.is_dir():
+        report.outcome = "failed"
+        report.longrepr = f"skipped although {DATA} is present: {call.excinfo.value}"
+    return report
+
+
+@pytest.fixture(scope="session")
+def cli():
+    """Runs the command line in a new process. `env` adds to this process's environment."""
+
+    def run(*args, env=None, **options):
+        return subprocess.run(
+            [sys.executable, "-m", "veilmatch", *map(str, args)],
+            env={**os.environ, **(env or {})},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            check=False,
+            **options,
+        )
+
+    return run
