@@ -1,0 +1,34 @@
+"""Arrays that are already in memory."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import Error, TemplateError
+from .source import Source, table_shape
+
+
+def _as_array(value: object, name: str, error: type[Error]) -> NDArray[Any]:
+    """`value` as a plain array, without a copy where it is one already."""
+    parts = value if isinstance(value, list | tuple) else [value]
+    if any(issubclass(kind, np.ma.MaskedArray) for kind in set(map(type, parts))):
+        raise error(f"{name}: the mask of a masked array would be ignored; fill it in first")
+    try:
+        return np.asarray(value)
+    except (OverflowError, RuntimeError, TypeError, ValueError) as cause:
+        raise error(f"{name}: must be numbers, in rows of equal length ({cause})") from cause
+
+
+def open_array(value: object, name: str, dim: int, error: type[Error] = TemplateError) -> Source:
+    array = _as_array(value, name, error)
+    # An empty list has no width of its own.
+    shape = (0, dim) if array.shape == (0,) else array.shape
+    count, width = table_shape(name, shape, array.dtype, error)
+    table = array.reshape(count, width)
+
+    def read(step: int) -> Iterator[NDArray[Any]]:
+        return (table[start : start + step] for start in range(0, count, step))
+
+    return Source(name, count, width, array.dtype, read)
