@@ -1,0 +1,133 @@
+"""Deciding whose each row of an enrolment is.
+
+Rows with one id become one person, so a wrong guess would let one person pass as another.
+Whatever is ambiguous is refused.
+"""
+
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate, repeat
+from pathlib import Path
+
+from ._arguments import path_name
+from ._ids import id_list, id_text, is_id, require_valid
+from ._sources import Source, Unusable
+from ._sources.id_files import read_id_file
+from ._text import counted, printable, quoted
+from .errors import IdError, SourceError
+
+
+@dataclass(frozen=True)
+class Named:
+    """A source, and a way to stream one id for each of its rows."""
+
+    source: Source
+    ids: Callable[[], Iterator[str]]
+    #: The folder or file, less its suffix, that the rows are named after, if they are.
+    namesake: Path | None = None
+    numbered: bool = False
+
+
+def name_rows(ids: object, sources: list[Source | Unusable]) -> list[Named | Unusable]:
+    """Pairs each source with its ids. `ids` is as for `Gallery.enroll`."""
+    if ids is None:
+        found = [_by_itself(s) if isinstance(s, Source) else s for s in sources]
+        named = [item for item in found if isinstance(item, Named)]
+        _refuse_shared_names(named)
+        _refuse_shared_numbers(named)
+        return found
+    if is_id(ids):
+        id = id_text(ids)
+        require_valid([id])
+        return [
+            Named(s, partial(repeat, id, s.count)) if isinstance(s, Source) else s for s in sources
+        ]
+    if isinstance(ids, os.PathLike):
+        path = path_name(ids, SourceError)
+        return list(_by_list(read_id_file(path), printable(path), sources))
+    if isinstance(ids, set | frozenset):
+        raise IdError("ids: a set has no order to pair with the rows; give a list")
+    return list(_by_list(id_list(ids), "ids", sources))
+
+
+def _by_list(ids: list[str], name: str, found: list[Source | Unusable]) -> Iterator[Named]:
+    sources = []
+    for source in found:
+        # Past a file that cannot be used, nobody knows which id belongs to which row.
+        if isinstance(source, Unusable):
+            raise source.error
+        if source.depth:
+            raise IdError(
+                f"{name}: a list of ids cannot be paired safely with the files of a folder; "
+                "name the files in order, or leave the ids out"
+            )
+        sources.append(source)
+
+    starts = [0, *accumulate(source.count for source in sources)]
+    if len(ids) != starts[-1]:
+        raise IdError(
+            f"{name}: has {counted(len(ids), 'id')} for {counted(starts[-1], 'row')}; "
+            "give one id for each row"
+        )
+    for source, start in zip(sources, starts, strict=False):
+        yield Named(source, ids[start : start + source.count].__iter__)
+
+
+def _by_itself(source: Source) -> Named | Unusable:
+    path = Path(source.name)
+    if source.depth > 2:
+        return _ambiguous(source, "lies too deep; use FOLDER/person/file or FOLDER/person.npy")
+    if source.depth == 2:
+        if source.labels:
+            return _ambiguous(source, "has ids of its own, in a person's folder; enrol it alone")
+        return _after(source, path.parent)
+    if source.labels:
+        return Named(source, source.labels)
+    if source.count == 1 and (source.named_by_stem or source.depth == 1):
+        return _after(source, path.with_name(path.stem))
+    if source.depth == 1:
+        return _ambiguous(
+            source,
+            f"its {source.count:,} rows may be one person or many; "
+            "move it into that person's folder, or enrol it alone with ids",
+        )
+    return Named(source, lambda: map(str, range(source.count)), numbered=True)
+
+
+def _after(source: Source, namesake: Path) -> Named:
+    return Named(source, partial(repeat, namesake.name, source.count), namesake.absolute())
+
+
+def _ambiguous(source: Source, problem: str) -> Unusable:
+    return Unusable(source.name, IdError(f"{printable(source.name)}: {problem}"))
+
+
+def _refuse_shared_names(named: list[Named]) -> None:
+    """`alice/0.npy` and `bob/0.npy`, given as files, would both be "0"."""
+    first_with: dict[str, Named] = {}
+    for item in named:
+        if item.namesake is not None:
+            first = first_with.setdefault(item.namesake.name, item)
+            if first.namesake != item.namesake:
+                raise _clash(first, item, item.namesake.name)
+
+
+def _refuse_shared_numbers(named: list[Named]) -> None:
+    """A row number says nothing about who a person is, so no other file may use it as an id."""
+    numbered = next((item for item in named if item.numbered), None)
+    if numbered is None or len(named) == 1:
+        return
+    numbers = set(numbered.ids())
+    for item in named:
+        if item is not numbered and (id := next(filter(numbers.__contains__, item.ids()), None)):
+            raise _clash(numbered, item, id)
+
+
+def _clash(first: Named, second: Named, id: str) -> IdError:
+    cause = "row number" if first.numbered else "name"
+    return IdError(
+        f"{printable(first.source.name)} and {printable(second.source.name)} would share the id "
+        f"{quoted(id)} by {cause} alone, which could merge different people; give the ids"
+    )

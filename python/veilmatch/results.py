@@ -1,0 +1,97 @@
+"""What a gallery's operations return."""
+
+from dataclasses import asdict, dataclass, field, fields
+from typing import TYPE_CHECKING, Any, Self
+
+from ._text import byte_size
+
+if TYPE_CHECKING:
+    from . import _core
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """What one party spent in one phase."""
+
+    cpu_seconds: float
+    bytes_sent: int
+    bytes_received: int
+    rounds: int
+
+
+@dataclass(frozen=True, slots=True)
+class PartyCost:
+    """`online` work needs the probe. `offline` work does not, so `prepare` can do it early."""
+
+    online: Usage
+    offline: Usage
+
+
+@dataclass(frozen=True, slots=True)
+class Cost:
+    """What one search or verification cost each party. `str` gives a table."""
+
+    client: PartyCost
+    server_a: PartyCost
+    server_b: PartyCost
+    dealer: PartyCost
+
+    @classmethod
+    def _from_core(cls, parties: "_core._Cost") -> Self:
+        return cls(*(PartyCost(Usage(*online), Usage(*offline)) for online, offline in parties))
+
+    def as_dict(self) -> dict[str, Any]:
+        """Nested dictionaries, by party and then by phase, ready for JSON."""
+        return asdict(self)
+
+    def __str__(self) -> str:
+        line = "{:<10}{:<8}{:>12}{:>11}{:>11}{:>8}".format
+        lines = [line("party", "phase", "CPU", "sent", "received", "rounds")]
+        for party in fields(self):
+            for phase in fields(PartyCost):
+                usage = getattr(getattr(self, party.name), phase.name)
+                cpu = f"{usage.cpu_seconds * 1000:,.3f} ms"
+                traffic = byte_size(usage.bytes_sent), byte_size(usage.bytes_received)
+                lines.append(line(party.name, phase.name, cpu, *traffic, usage.rounds))
+        return "\n".join(lines)
+
+
+@dataclass(frozen=True, slots=True)
+class Identification:
+    """The answer to "who is this?". It is truthy only on a match."""
+
+    #: Each id with a matching template, once, in order of enrolment and not of likeness.
+    ids: list[str]
+    cost: Cost = field(repr=False, compare=False)
+
+    @property
+    def match(self) -> bool:
+        return bool(self.ids)
+
+    @property
+    def count(self) -> int:
+        return len(self.ids)
+
+    def __bool__(self) -> bool:
+        return self.match
+
+
+@dataclass(frozen=True, slots=True)
+class Verification:
+    """The answer to "is this that person?". It is truthy only on a match."""
+
+    match: bool
+    cost: Cost = field(repr=False, compare=False)
+
+    def __bool__(self) -> bool:
+        return self.match
+
+
+@dataclass(frozen=True, slots=True)
+class EnrollmentReport:
+    #: Templates added.
+    enrolled: int
+    #: Templates left out by `skip_existing`.
+    skipped: int
+    #: Bad items handed to `on_error`: rows, and files that could not be used at all.
+    refused: int
