@@ -1,0 +1,77 @@
+"""The list of commands."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+from typer import Exit, Option, Typer
+
+import veilmatch
+
+from . import change, inspect, search
+from .output import Output
+from .parameters import AsJson
+
+app = Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"veilmatch {veilmatch.__version__}")
+        raise Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Private biometric matching: no single server sees a template, a probe or a score.
+
+    Exit status: 0 done, 1 verify found no match, 2 an error.
+    """
+
+
+def show_demo() -> None:
+    """Enrol and identify real faces in a temporary gallery."""
+    # Read when numpy loads. Idle BLAS threads spin, which would inflate the plaintext's CPU time.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    from .demo import run
+
+    with Output():
+        run()
+
+
+def bench(
+    records: Annotated[int, Option(min=1, metavar="N", help="Templates to search.")] = 1_000_000,
+    dims: Annotated[
+        list[int] | None,
+        Option("--dim", min=1, metavar="N", help="May be repeated.  [default: 128 and 512]"),
+    ] = None,
+    folder: Annotated[Path | None, Option(help="Where to put the scratch files.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Measure private search beside plaintext search."""
+    from ..bench import main
+
+    with Output(as_json):
+        main(records, dims or [128, 512], folder, as_json)
+
+
+app.command("demo")(show_demo)
+app.command()(change.init)
+app.command()(change.enroll)
+app.command()(search.identify)
+app.command()(search.verify)
+app.command()(change.remove)
+app.command("list")(inspect.list_ids)
+app.command()(inspect.info)
+app.command()(inspect.check)
+app.command()(bench)

@@ -1,0 +1,78 @@
+"""The commands that describe a gallery."""
+
+from typing import Any
+
+import veilmatch
+
+from .._progress import progress_bar
+from .._text import byte_size, counted, printable
+from .output import Output
+from .parameters import AsJson, GalleryPath
+
+
+def list_ids(path: GalleryPath, as_json: AsJson = False) -> None:
+    """Print the enrolled ids, one a line."""
+    with Output(as_json) as out, veilmatch.Gallery.open(path) as gallery:
+        for id in gallery:
+            out.result(id, id=id)
+
+
+def info(path: GalleryPath, as_json: AsJson = False) -> None:
+    """Describe a gallery: its contents, bound, precision and size."""
+    with Output(as_json) as out, veilmatch.Gallery.open(path) as gallery:
+        facts = gallery.info()
+        lines = _describe(gallery.spec, facts).items()
+        out.result("\n".join(f"{label:<16}{text}" for label, text in lines), **facts)
+        note_storage_hint(out, gallery.spec)
+
+
+def check(path: GalleryPath) -> None:
+    """Read a whole gallery and report any damage."""
+    with Output(), veilmatch.Gallery.open(path) as gallery:
+        with progress_bar("Checking", None):
+            gallery.check()
+        templates = counted(gallery.info()["templates"], "template")
+        print(f"{printable(path)} is intact: {templates} on both servers.")
+
+
+def match_rule(spec: "veilmatch.Spec") -> str:
+    if spec.min_similarity is not None:
+        return f"{spec.metric} similarity at least {spec.min_similarity:.15g}"
+    return f"{spec.metric} distance at most {spec.max_distance:.15g}"
+
+
+def note_storage_hint(out: Output, spec: "veilmatch.Spec") -> None:
+    if spec.ring_bits == 64 and spec.max_norm is None:
+        out.note(
+            "hint: if you know how long a template can be, a gallery made with "
+            "init --max-norm can take half the storage"
+        )
+
+
+def _describe(spec: "veilmatch.Spec", facts: dict[str, Any]) -> dict[str, str]:
+    lines = {
+        "Gallery": printable(facts["path"]),
+        "Holds": f"{counted(facts['ids'], 'id')}, {counted(facts['templates'], 'template')}",
+        "Dimension": str(spec.dim),
+        "Match": match_rule(spec),
+    }
+    if spec.max_norm is not None:
+        lines["Length limit"] = f"{spec.max_norm:.15g}"
+    elif spec.norm_limit is not None:
+        whitened = " after whitening" if spec.metric == "mahalanobis" else ""
+        lines["Length limit"] = f"{spec.norm_limit:.6g}{whitened}"
+
+    rounding = f"scores are within {spec.rounding_bound:.3g} of floating point"
+    if spec.metric == "inner-product":
+        rounding += ", for the longest templates allowed"
+    return lines | {
+        "Rounding bound": rounding if spec.rounding_bound else "0: scores are exact",
+        "Encoding": f"scale {spec.scale:.10g}, {spec.ring_bits}-bit ring, "
+        f"{spec.comparison_bits}-bit comparison",
+        "Shares": f"{byte_size(spec.record_bytes * facts['templates'])} on each server, "
+        f"{spec.record_bytes:,} bytes a template",
+        "Servers": "embedded: both shares are on this machine",
+        "Version": f"{facts['version']}, in format {facts['format_version']}",
+        "Kernel": f"{facts['kernel']} (available: {', '.join(veilmatch.kernels())})",
+        "Threads": str(facts["threads"]),
+    }

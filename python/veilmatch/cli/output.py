@@ -1,0 +1,76 @@
+"""How commands speak: results on stdout, as text or JSON, and everything else on stderr."""
+
+import json
+import re
+import sys
+from types import TracebackType
+from typing import Any, Self
+
+from .._text import printable
+from ..errors import DuplicateIdError, Error, SpecError, UsageError
+
+_SPEC_KEYWORD = re.compile(
+    r"\b(dim|min_similarity|max_distance|max_norm|covariance|inverse_covariance)\b"
+)
+_SWITCH = re.compile(r"\b(append|replace|skip_existing)=True\b")
+
+
+class NoMatch(Exception):
+    """Ends `verify` with exit status 1, which nothing else may cause."""
+
+
+class Output:
+    """Surrounds a command: reports the error that ends it, and exits with 2 after any error."""
+
+    def __init__(self, as_json: bool = False, **subject: str) -> None:
+        """`subject` is added to the JSON object of an error that ends the command."""
+        self._as_json = as_json
+        self._subject = subject
+        self.errors = 0
+
+    def result(self, text: str, **fields: Any) -> None:
+        print(json.dumps(fields) if self._as_json else text)
+
+    def flush(self) -> None:
+        print(end="", flush=True)
+
+    def note(self, text: str) -> None:
+        # Where both streams go to one place, they must stay in order.
+        self.flush()
+        print(text, file=sys.stderr)
+
+    def error(self, error: Error, **fields: Any) -> None:
+        self.errors += 1
+        message = _in_flags(error)
+        if self._as_json:
+            print(json.dumps({**fields, "error": {"code": error.code, "message": message}}))
+        self.note(f"error: {printable(message)}")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        raised: BaseException | None,
+        trace: TracebackType | None,
+    ) -> None:
+        if isinstance(raised, Error):
+            self.error(raised, **self._subject)
+        elif raised is not None:
+            return
+        if self.errors:
+            sys.exit(2)
+
+
+def _in_flags(error: Error) -> str:
+    """The error's message, with Python's keywords spelled as the flags that the user typed."""
+    if isinstance(error, SpecError):
+        return _SPEC_KEYWORD.sub(_flag, str(error))
+    if isinstance(error, DuplicateIdError | UsageError):
+        return _SWITCH.sub(_flag, str(error))
+    return str(error)
+
+
+def _flag(keyword: re.Match[str]) -> str:
+    return "--" + keyword[1].replace("_", "-")
