@@ -1,0 +1,14 @@
+//! What every mode and every party has in common: errors, encodings, links, costs and settings.
+
+pub mod codec;
+mod compute;
+mod cost;
+mod error;
+mod link;
+mod secret;
+
+pub use compute::Compute;
+pub use cost::{Cost, Meter, Phase, Usage};
+pub use error::{Error, ErrorKind, Result};
+pub use link::{Channel, Frame, Link, Message, Party, Route};
+pub use secret::{Nonce, Secret, random};

@@ -1,0 +1,206 @@
+//! Messages between parties.
+//!
+//! Protocol code is `async` and waits on nothing but its [`Link`]s, so it does no I/O and needs no
+//! runtime. Whoever holds the other end of a [`Channel`] decides what carries the frames: the next
+//! party in this process, a socket, or a test that tampers with them. That carrier must keep
+//! frames intact and private. Each frame names its request, sender, recipient and position, so one
+//! that is lost, repeated, replayed or misdirected is an error here.
+
+use std::fmt;
+
+use async_channel::{Receiver, Sender};
+use bytes::Bytes;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::{Error, ErrorKind, Meter, Nonce, Result, bail, codec, ensure};
+
+const WIRE_VERSION: u8 = 1;
+/// Frames that a sender may be ahead by.
+const WINDOW: usize = 8;
+
+/// Who sends or receives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, serde::Deserialize)]
+pub enum Party {
+    /// Holds the plaintext, and learns the result.
+    Client,
+    /// Holds one share, and leads.
+    ServerA,
+    /// Holds the other share.
+    ServerB,
+    /// Supplies correlated randomness.
+    Dealer,
+}
+
+impl fmt::Display for Party {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::Client => "the client",
+            Self::ServerA => "server A",
+            Self::ServerB => "server B",
+            Self::Dealer => "the dealer",
+        })
+    }
+}
+
+/// The fields of a message. Its bulk, if it has any, goes beside them as the frame's body.
+pub trait Message: Serialize {
+    /// Tells this message from the others of its protocol.
+    const TAG: u8;
+}
+
+/// Any message may be replaced by the reason why the sender gave up.
+impl Message for Error {
+    const TAG: u8 = 0;
+}
+
+/// One message as bytes, in two parts so that the body is never copied.
+#[derive(Clone)]
+pub struct Frame {
+    /// The version, the route, the position, the tag and the fields.
+    pub head: Bytes,
+    /// Words or keys.
+    pub body: Bytes,
+}
+
+impl Frame {
+    /// The bytes in both parts.
+    pub fn size(&self) -> u64 {
+        (self.head.len() + self.body.len()) as u64
+    }
+}
+
+/// One party's side of its conversation with another about one request.
+pub struct Route {
+    request: Nonce,
+    own: Party,
+    other: Party,
+    written: u64,
+    read: u64,
+}
+
+impl Route {
+    /// A conversation in which nothing has been said.
+    pub fn new(request: Nonce, own: Party, other: Party) -> Self {
+        Self { request, own, other, written: 0, read: 0 }
+    }
+
+    /// The next frame to the other party.
+    pub fn write<M: Message>(&mut self, message: &M, body: Bytes) -> Frame {
+        let mut prefix = self.prefix(self.own, self.other, self.written);
+        prefix.push(M::TAG);
+        self.written += 1;
+        Frame { head: codec::encode(&prefix, message, 0).into(), body }
+    }
+
+    /// The message and body of the next frame from the other party.
+    pub fn read<M: Message + DeserializeOwned>(&mut self, frame: Frame) -> Result<(M, Bytes)> {
+        let other = self.other;
+        ensure!(
+            frame.head.first() == Some(&WIRE_VERSION),
+            Protocol,
+            "{other} speaks another version of the protocol; run the same release everywhere"
+        );
+        let prefix = self.prefix(other, self.own, self.read);
+        self.read += 1;
+        let Some([tag, fields @ ..]) = frame.head.strip_prefix(&prefix[..]) else {
+            bail!(Protocol, "a message from {other} is out of turn, or meant for another request");
+        };
+        let malformed = || Error::new(ErrorKind::Protocol, format!("{other} sent a bad message"));
+        match *tag {
+            Error::TAG => Err(codec::decode(fields).unwrap_or_else(malformed)),
+            tag if tag == M::TAG => Ok((codec::decode(fields).ok_or_else(malformed)?, frame.body)),
+            _ => Err(malformed()),
+        }
+    }
+
+    fn prefix(&self, from: Party, to: Party, position: u64) -> Vec<u8> {
+        [&[WIRE_VERSION, from as u8, to as u8][..], &self.request.0, &position.to_le_bytes()]
+            .concat()
+    }
+}
+
+/// One end of a two-way queue of frames. Dropping it hangs up.
+pub struct Channel {
+    /// Frames to the other end.
+    pub outgoing: Sender<Frame>,
+    /// Frames from the other end.
+    pub incoming: Receiver<Frame>,
+}
+
+impl Channel {
+    /// Two ends, joined.
+    pub fn pair() -> (Self, Self) {
+        let (there, back) = (async_channel::bounded(WINDOW), async_channel::bounded(WINDOW));
+        (Self { outgoing: there.0, incoming: back.1 }, Self { outgoing: back.0, incoming: there.1 })
+    }
+}
+
+/// Typed, counted messages over a channel.
+pub struct Link<'a> {
+    route: Route,
+    channel: Channel,
+    meter: &'a Meter,
+    in_round: bool,
+}
+
+impl<'a> Link<'a> {
+    /// A link whose traffic is charged to `meter`.
+    pub fn new(route: Route, channel: Channel, meter: &'a Meter) -> Self {
+        Self { route, channel, meter, in_round: false }
+    }
+
+    /// Sends a message that has no body.
+    pub async fn send(&mut self, message: &impl Message) -> Result<()> {
+        self.send_with(message, Bytes::new()).await
+    }
+
+    /// Sends a message and its body.
+    pub async fn send_with(&mut self, message: &impl Message, body: Bytes) -> Result<()> {
+        let frame = self.route.write(message, body);
+        self.meter.charge(|usage| usage.sent += frame.size());
+        self.in_round = false;
+        let _paused = self.meter.pause();
+        self.channel.outgoing.send(frame).await.map_err(|_| self.hung_up())
+    }
+
+    /// Waits for a message that has no body.
+    pub async fn receive<M: Message + DeserializeOwned>(&mut self) -> Result<M> {
+        Ok(self.receive_with(0).await?.0)
+    }
+
+    /// Waits for a message whose body has `len` bytes.
+    pub async fn receive_with<M: Message + DeserializeOwned>(
+        &mut self,
+        len: usize,
+    ) -> Result<(M, Bytes)> {
+        let paused = self.meter.pause();
+        let frame = self.channel.incoming.recv().await.map_err(|_| self.hung_up())?;
+        drop(paused);
+        let new_round = !std::mem::replace(&mut self.in_round, true);
+        self.meter.charge(|usage| {
+            usage.received += frame.size();
+            usage.rounds += u64::from(new_round);
+        });
+        let (message, body) = self.route.read(frame)?;
+        let (other, sent) = (self.route.other, body.len());
+        ensure!(sent == len, Protocol, "{other} sent {sent} bytes where {len} were due");
+        Ok((message, body))
+    }
+
+    /// Sends a body, and waits for the other party's of the same size.
+    pub async fn exchange<M: Message + DeserializeOwned>(
+        &mut self,
+        message: &M,
+        body: Bytes,
+    ) -> Result<Bytes> {
+        let len = body.len();
+        self.send_with(message, body).await?;
+        Ok(self.receive_with::<M>(len).await?.1)
+    }
+
+    fn hung_up(&self) -> Error {
+        let message = format!("{} stopped answering {}", self.route.other, self.route.own);
+        Error::new(ErrorKind::Unavailable, message)
+    }
+}

@@ -1,0 +1,147 @@
+//! One request to both servers, and the checks that make their two replies one answer.
+
+use bytes::Bytes;
+use veilmatch_base::{
+    Compute, Error, ErrorKind, Meter, Nonce, Party, Phase, Result, Route, Secret, ensure,
+};
+use veilmatch_kernels::Word;
+use veilmatch_mpc::{Seed, Side, share};
+use veilmatch_template::{Entry, squared_norm};
+
+use super::{Access, Client, Costs};
+use crate::State;
+use crate::messages::{Facts, Operation, Reply, Request};
+use crate::setup::in_ring;
+
+/// What both servers said.
+pub struct Answer {
+    pub state: State,
+    pub facts: Facts,
+    pub tidy: bool,
+    pub prepared: u64,
+    /// The result bits, joined.
+    pub bits: Vec<u8>,
+    pub costs: Costs,
+}
+
+/// Vectors, split for the servers.
+#[derive(Default)]
+pub struct Shares {
+    a: Option<Seed>,
+    b: Bytes,
+}
+
+impl Client {
+    /// Quantises and splits vectors. An error names its row, counted from `first_row`.
+    pub(super) fn split(&self, vectors: &[impl Entry], first_row: u64) -> Result<Shares> {
+        in_ring!(self.spec(), W => self.split_in_ring::<W>(vectors, first_row))
+    }
+
+    fn split_in_ring<W: Word>(&self, vectors: &[impl Entry], first_row: u64) -> Result<Shares> {
+        let (dim, mut quantizer) = (self.spec().dim(), self.spec().quantizer());
+        let mut words = Secret::<W>::zeroed(vectors.len() + vectors.len() / dim);
+        let (entries, norms) = words.split_at_mut(vectors.len());
+        let rows = vectors.chunks(dim).zip(entries.chunks_mut(dim)).zip(norms);
+        for (row, ((vector, entries), norm)) in (first_row..).zip(rows) {
+            let integers = quantizer.quantize(vector).map_err(|fault| fault.at_row(row))?;
+            entries
+                .iter_mut()
+                .zip(integers)
+                .for_each(|(word, &entry)| *word = W::wrap(entry.into()));
+            *norm = W::wrap(squared_norm(integers));
+        }
+        let seed = share::split(Compute::current()?.backend, &mut words);
+        Ok(Shares { a: Some(seed), b: words.into() })
+    }
+
+    /// Makes a request that has no vectors.
+    pub(super) fn ask(&self, operation: Operation) -> Result<Answer> {
+        self.call(operation, Shares::default(), &Meter::start(Phase::Online))
+    }
+
+    pub(super) fn call(
+        &self,
+        operation: Operation,
+        shares: Shares,
+        meter: &Meter,
+    ) -> Result<Answer> {
+        use Operation::{Enroll, Remove, Settle, Stage};
+        let writes = matches!(operation, Stage { .. } | Enroll { .. } | Remove { .. } | Settle);
+        let request = Nonce::fresh();
+        let [mut a, mut b] =
+            Side::BOTH.map(|side| Route::new(request, Party::Client, side.party()));
+        let mut message = Request { setup: self.0.fingerprint, operation, share: None };
+        let to_b = b.write(&message, shares.b);
+        message.share = shares.a;
+        let to_a = a.write(&message, Bytes::new());
+        let sent = to_a.size() + to_b.size();
+
+        let paused = meter.pause();
+        let [from_a, from_b] = self.0.transport.call(request, [to_a, to_b], writes)?;
+        drop(paused);
+        let received = [from_a.size(), from_b.size()];
+        meter.charge(|usage| {
+            usage.sent += sent;
+            usage.received += received[0] + received[1];
+            usage.rounds += 1;
+        });
+
+        let ((mut a, bits_a), (mut b, bits_b)) =
+            both(a.read::<Reply>(from_a), b.read::<Reply>(from_b))?;
+        ensure!(
+            a.state == b.state && a.facts == b.facts && bits_a.len() == bits_b.len(),
+            Corrupt,
+            "the servers' catalogues disagree, so one is damaged; restore both from one backup"
+        );
+        // A reply cannot count its own size.
+        a.cost.online.sent += received[0];
+        b.cost.online.sent += received[1];
+        Ok(Answer {
+            state: a.state,
+            facts: a.facts,
+            tidy: a.tidy && b.tidy,
+            prepared: a.prepared.min(b.prepared),
+            bits: bits_a.iter().zip(&bits_b).map(|(a, b)| a ^ b).collect(),
+            costs: Costs {
+                client: meter.take(),
+                server_a: a.cost,
+                server_b: b.cost,
+                dealer: a.dealer_cost,
+            },
+        })
+    }
+
+    /// Makes a request that changes nothing, after settling a change that is in its way.
+    pub(super) fn read<T>(&self, request: impl Fn() -> Result<T>) -> Result<T> {
+        let attempt = || {
+            let _read = self.0.transport.lock(Access::Read)?;
+            request()
+        };
+        match attempt() {
+            Err(error) if error.kind() == ErrorKind::Unsettled => {
+                let _change = self.0.transport.lock(Access::Change)?;
+                self.settle()?;
+                attempt()
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Finishes or undoes the last change. The caller holds [`Access::Change`].
+    pub(super) fn settle(&self) -> Result<State> {
+        let _commit = self.0.transport.lock(Access::Commit)?;
+        Ok(self.ask(Operation::Settle)?.state)
+    }
+}
+
+/// When one server fails the other sees only that it left, so the other error is the cause.
+fn both<T>(a: Result<T>, b: Result<T>) -> Result<(T, T)> {
+    match (a, b) {
+        (Err(a), Err(b)) if a.kind() == ErrorKind::Unavailable => Err(b),
+        (a, b) => Ok((a?, b?)),
+    }
+}
+
+pub fn unexpected() -> Error {
+    Error::new(ErrorKind::Protocol, "the servers' answer does not fit the request")
+}

@@ -1,0 +1,147 @@
+//! Adding and removing people.
+
+use veilmatch_base::{Error, ErrorKind, Meter, Nonce, Phase, Result, ensure};
+use veilmatch_kernels::system::Process;
+use veilmatch_template::Entry;
+
+use super::call::unexpected;
+use super::{Access, Client};
+use crate::messages::{Existing, Operation, max_rows};
+use crate::{Ids, State};
+
+/// Templates on their way into a gallery. All arrive at [`Self::commit`], or none if this is
+/// dropped. Other changes wait meanwhile, and searches go on.
+pub struct Enrollment {
+    writer: Writer,
+    existing: Existing,
+    staged: u64,
+    failed: bool,
+}
+
+/// The right to make one change, which undoes whatever is left of it when dropped.
+struct Writer {
+    client: Client,
+    change: Nonce,
+    base: State,
+    process: Process,
+    needs_settling: bool,
+    _lock: Box<dyn Send + Sync>,
+}
+
+impl Client {
+    /// Enrols one template for each id; the templates lie end to end. An id may come more than once.
+    pub fn enroll(
+        &self,
+        ids: &[impl AsRef<str>],
+        templates: &[impl Entry],
+        existing: Existing,
+    ) -> Result<()> {
+        let mut enrollment = self.begin(existing)?;
+        enrollment.add(ids, templates)?;
+        enrollment.commit()
+    }
+
+    /// Starts an enrolment of any size, once no other change is under way.
+    pub fn begin(&self, existing: Existing) -> Result<Enrollment> {
+        Ok(Enrollment { writer: Writer::new(self)?, existing, staged: 0, failed: false })
+    }
+
+    /// Erases every template of these ids, or none if one is unknown. Returns how many it erased.
+    pub fn remove(&self, ids: &[impl AsRef<str>]) -> Result<u64> {
+        let ids = Ids::collect(ids, 0)?;
+        if ids.is_empty() {
+            return Ok(0);
+        }
+        let mut writer = Writer::new(self)?;
+        let next = writer.commit(Operation::Remove { change: writer.change, ids })?;
+        writer.base.templates.checked_sub(next.templates).ok_or_else(unexpected)
+    }
+}
+
+impl Enrollment {
+    /// Adds one template for each id. An error names its row, counted over the whole enrolment,
+    /// and ends the enrolment.
+    pub fn add(&mut self, ids: &[impl AsRef<str>], templates: &[impl Entry]) -> Result<()> {
+        self.check_alive()?;
+        self.failed = true;
+        let Writer { client, change, needs_settling, .. } = &mut self.writer;
+        let (dim, rows) = (client.spec().dim(), client.spec().count_rows(templates)?);
+        ensure!(ids.len() == rows, InvalidId, "there are {} ids for {rows} templates", ids.len());
+
+        for (ids, templates) in ids.chunks(max_rows(dim)).zip(templates.chunks(max_rows(dim) * dim))
+        {
+            let staged = self.staged;
+            let (ids, shares) = (Ids::collect(ids, staged)?, client.split(templates, staged)?);
+            self.staged += ids.len() as u64;
+            *needs_settling = true;
+            let stage = Operation::Stage { change: *change, staged, ids };
+            client.call(stage, shares, &Meter::start(Phase::Online))?;
+        }
+        self.failed = false;
+        Ok(())
+    }
+
+    /// Enrols all that was added, on both servers and durably, or else nothing.
+    pub fn commit(mut self) -> Result<()> {
+        self.check_alive()?;
+        let (change, staged, existing) = (self.writer.change, self.staged, self.existing);
+        if staged > 0 {
+            self.writer.commit(Operation::Enroll { change, staged, existing })?;
+        }
+        Ok(())
+    }
+
+    fn check_alive(&self) -> Result<()> {
+        ensure!(!self.failed, Usage, "this enrolment has failed; start another");
+        ensure!(
+            self.writer.process.is_current(),
+            Usage,
+            "this enrolment belongs to the parent process"
+        );
+        Ok(())
+    }
+}
+
+impl Writer {
+    fn new(client: &Client) -> Result<Self> {
+        let lock = client.0.transport.lock(Access::Change)?;
+        let base = match client.ask(Operation::Summary) {
+            Ok(answer) if answer.tidy => answer.state,
+            Err(error) if error.kind() != ErrorKind::Unsettled => return Err(error),
+            _ => client.settle()?,
+        };
+        let (client, change, process) = (client.clone(), Nonce::fresh(), Process::current());
+        Ok(Self { client, change, base, process, needs_settling: false, _lock: lock })
+    }
+
+    /// Makes the change, and returns the state after it. A failure is settled at once, and is no
+    /// error if the change turns out to have been made.
+    fn commit(&mut self, operation: Operation) -> Result<State> {
+        let _commit = self.client.0.transport.lock(Access::Commit)?;
+        self.needs_settling = false;
+        let error = match self.client.ask(operation) {
+            Ok(answer) => return Ok(answer.state),
+            Err(error) => error,
+        };
+        match self.client.ask(Operation::Settle) {
+            Ok(settled) if settled.state.last_change == Some(self.change) => Ok(settled.state),
+            Ok(_) => Err(error),
+            Err(_) => Err(Error::new(
+                error.kind(),
+                format!(
+                    "{error} (the change will be made whole, or not at all, when the gallery is \
+                     next used)"
+                ),
+            )),
+        }
+    }
+}
+
+impl Drop for Writer {
+    fn drop(&mut self) {
+        if self.needs_settling && self.process.is_current() {
+            // What this cannot clear up, the next change or the next opening does.
+            self.client.settle().ok();
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! The client: splits templates and probes, and joins the two servers' answers.
+
+mod call;
+mod enroll;
+mod roster;
+mod search;
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use veilmatch_base::codec::Digest;
+use veilmatch_base::{ErrorKind, Frame, Nonce, Result};
+use veilmatch_template::Spec;
+
+pub use self::enroll::Enrollment;
+use self::roster::Roster;
+pub use self::search::{Costs, Identified, Verified};
+use crate::messages::{Facts, Operation};
+use crate::{Ids, Setup};
+
+/// Ids in one lookup.
+const LOOKUP_IDS: usize = 1 << 16;
+
+/// The right to make some kind of request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// To read. Many may hold it, but nobody while `Commit` is held.
+    Read,
+    /// To stage a change. One may hold it, beside any readers.
+    Change,
+    /// To commit or settle. It is taken while holding `Change`, and waits for the readers.
+    Commit,
+}
+
+/// The way from a client to both servers.
+pub trait Transport: Send + Sync {
+    /// Gives each server its frame, and links them to each other and to the dealer for this
+    /// request. Returns their answers. `writes` says that they will mostly wait on their disks.
+    fn call(&self, request: Nonce, frames: [Frame; 2], writes: bool) -> Result<[Frame; 2]>;
+
+    /// Waits for `access`, which is held until the guard is dropped.
+    fn lock(&self, access: Access) -> Result<Box<dyn Send + Sync>>;
+
+    /// The same for [`Access::Change`], if nobody holds it.
+    fn try_lock_change(&self) -> Result<Option<Box<dyn Send + Sync>>>;
+}
+
+/// A gallery, as its user sees it. Clones share one connection, and any thread may use it.
+#[derive(Clone)]
+pub struct Client(Arc<Shared>);
+
+struct Shared {
+    setup: Setup,
+    fingerprint: Digest,
+    transport: Box<dyn Transport>,
+    roster: Mutex<Arc<Roster>>,
+}
+
+/// How large a gallery is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Summary {
+    /// Different ids.
+    pub ids: u64,
+    /// Templates.
+    pub templates: u64,
+    /// Changes made since it was created.
+    pub version: u64,
+    /// Searches whose offline phase has been run.
+    pub prepared: u64,
+}
+
+impl Client {
+    /// Checks that the servers hold this gallery and are in step, and clears up after a crash.
+    pub fn connect(setup: Setup, transport: Box<dyn Transport>) -> Result<Self> {
+        let fingerprint = setup.fingerprint();
+        let client =
+            Self(Arc::new(Shared { setup, fingerprint, transport, roster: Mutex::default() }));
+        if !client.read(|| client.ask(Operation::Summary))?.tidy
+            && let Some(_change) = client.0.transport.try_lock_change()?
+        {
+            // A gallery on a full or read-only disk can still be searched.
+            match client.settle() {
+                Err(error) if error.kind() != ErrorKind::Storage => return Err(error),
+                _ => {}
+            }
+        }
+        Ok(client)
+    }
+
+    /// The dimension, metric and bound.
+    pub fn spec(&self) -> &Spec {
+        &self.0.setup.spec
+    }
+
+    /// How large the gallery is now.
+    pub fn summary(&self) -> Result<Summary> {
+        let answer = self.read(|| self.ask(Operation::Summary))?;
+        let state = answer.state;
+        Ok(Summary {
+            ids: state.ids,
+            templates: state.templates,
+            version: state.version,
+            prepared: answer.prepared,
+        })
+    }
+
+    /// Each id once, in the order of enrolment.
+    pub fn ids(&self) -> Result<Vec<String>> {
+        let (_, roster) = self.with_roster(|known| self.ask(Operation::Roster(known)))?;
+        Ok(roster.distinct_ids(0..roster.rows()))
+    }
+
+    /// Whether each of these is enrolled. A text that cannot be an id is not.
+    pub fn contains(&self, ids: &[impl AsRef<str>]) -> Result<Vec<bool>> {
+        let mut all = Vec::with_capacity(ids.len());
+        for ids in ids.chunks(LOOKUP_IDS) {
+            let mut asked = Ids::default();
+            let valid: Vec<_> = ids.iter().map(|id| asked.push(id.as_ref()).is_ok()).collect();
+            let answer = self.read(|| self.ask(Operation::Contains(asked.clone())))?;
+            let mut present = match answer.facts {
+                Facts::Present(present) if present.len() == asked.len() => present.into_iter(),
+                _ => return Err(call::unexpected()),
+            };
+            all.extend(valid.into_iter().map(|valid| valid && present.next() == Some(true)));
+        }
+        Ok(all)
+    }
+
+    /// Has both servers read all that they store, and fails if any of it is damaged.
+    pub fn check(&self) -> Result<()> {
+        self.read(|| self.ask(Operation::Check))?;
+        *self.0.roster.lock() = Arc::default();
+        self.with_roster(|known| self.ask(Operation::Roster(known))).map(drop)
+    }
+}

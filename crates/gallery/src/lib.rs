@@ -1,0 +1,38 @@
+//! The gallery: templates split between two servers, searched without either seeing them.
+//!
+//! This is Funshade (Ibarrondo, Chabanne and Önen, PETS 2023), protocols 3 to 6, repaired;
+//! `docs/protocol.md` gives each departure and its reason. In the paper's letters:
+//!
+//! | Paper | Here |
+//! |---|---|
+//! | `P0`, `P1` | [`Server`] A and B |
+//! | `R_setup` | [`Dealer`] |
+//! | `R_in`, `R_res` | [`Client`] |
+//! | `x`, `y` | probe, template |
+//! | `delta_x`, `delta_y` | probe mask, template mask; the two servers' differ by the *skew* |
+//! | `f_local` | the squared norm |
+//! | `theta` | threshold |
+//!
+//! Nothing here does I/O. A [`Transport`] carries the messages and a [`Store`] keeps the shares.
+
+mod arena;
+mod client;
+mod dealer;
+mod ids;
+mod layout;
+mod messages;
+mod record;
+mod server;
+mod setup;
+mod storage;
+
+pub use client::{Access, Client, Costs, Enrollment, Identified, Summary, Transport, Verified};
+pub use dealer::{Dealer, DealerKey};
+pub use ids::{IdFault, Ids, MAX_ID_BYTES};
+pub use layout::Run;
+pub use messages::Existing;
+pub use record::record_bytes;
+pub use server::Server;
+pub use setup::Setup;
+pub use storage::{Change, Reading, Records, Standing, State, Store};
+pub use veilmatch_mpc::Side;

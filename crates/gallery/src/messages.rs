@@ -1,0 +1,184 @@
+//! Everything that the parties say to each other. The order of fields and variants is the format.
+
+use serde::{Deserialize, Serialize};
+use veilmatch_base::codec::Digest;
+use veilmatch_base::{Cost, Message, Nonce};
+use veilmatch_mpc::Seed;
+
+use crate::{Ids, Run, Standing, State};
+
+/// The most probes in one request.
+pub const MAX_PROBES: usize = 256;
+/// The most words of templates or probes in one request.
+pub const MAX_WORDS: usize = 1 << 20;
+
+/// The most templates or probes in one request.
+pub fn max_rows(dim: usize) -> usize {
+    MAX_WORDS / (dim + 1)
+}
+
+/// What to do with an id that is enrolled already.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Existing {
+    /// Fail, and enrol nobody.
+    #[default]
+    Refuse,
+    /// Keep its templates beside the new ones.
+    Append,
+    /// Erase its templates.
+    Replace,
+}
+
+/// From the client to each server. Where the operation takes vectors, A gets the seed of its share
+/// and B gets its share as the body: all entries, then one squared norm for each vector.
+#[derive(Serialize, Deserialize)]
+pub struct Request {
+    pub setup: Digest,
+    pub operation: Operation,
+    pub share: Option<Seed>,
+}
+
+/// The part of a request that is the same for both servers.
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Operation {
+    Summary,
+    Check,
+    Roster(Known),
+    Contains(Ids),
+    Prepare {
+        known: Known,
+        queries: u64,
+    },
+    Identify {
+        known: Known,
+        probes: u32,
+    },
+    Verify {
+        id: String,
+    },
+    /// Finishes or undoes a change that was cut short.
+    Settle,
+    /// Adds templates to a change, after the `staged` that it has.
+    Stage {
+        change: Nonce,
+        staged: u64,
+        ids: Ids,
+    },
+    Enroll {
+        change: Nonce,
+        staged: u64,
+        existing: Existing,
+    },
+    Remove {
+        change: Nonce,
+        ids: Ids,
+    },
+}
+
+/// The state whose ids the client has.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Known {
+    pub history: Digest,
+    pub next_slot: u64,
+}
+
+/// From each server to the client. After a search the body is its share of one bit for each row.
+#[derive(Serialize, Deserialize)]
+pub struct Reply {
+    pub state: State,
+    pub facts: Facts,
+    pub tidy: bool,
+    pub prepared: u64,
+    pub cost: Cost,
+    pub dealer_cost: Cost,
+}
+
+/// What both servers must say alike.
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+pub enum Facts {
+    #[default]
+    None,
+    Count(u64),
+    Present(Vec<bool>),
+    /// All runs, and the ids of the slots that the client does not know.
+    Roster(Vec<Run>, Ids),
+}
+
+/// Between the servers, before anything else: A's, then B's.
+#[derive(Serialize, Deserialize)]
+pub struct Hello {
+    pub request: Digest,
+    pub standing: Standing,
+    /// The rows that a search is about to read.
+    pub layout: Digest,
+    /// The prepared searches that A has taken from its stock, or those of them that B had too.
+    pub tickets: Vec<Nonce>,
+}
+
+/// Between the servers. The body is a share of templates or probes, under the sender's mask.
+#[derive(Serialize, Deserialize)]
+pub struct MaskedVectors;
+
+/// Between the servers. The body is a share of scores, under the sender's masks.
+#[derive(Serialize, Deserialize)]
+pub struct MaskedScores;
+
+/// From B when it has prepared this state, then from A when it has committed it.
+#[derive(Serialize, Deserialize)]
+pub struct Vote(pub State);
+
+/// From each server to the dealer. It holds nothing that depends on a template or a probe.
+#[derive(PartialEq, Serialize, Deserialize)]
+pub struct Order {
+    pub setup: Digest,
+    pub goods: Goods,
+}
+
+#[derive(PartialEq, Serialize, Deserialize)]
+pub enum Goods {
+    TemplateMasks { templates: u32 },
+    Searches { runs: Vec<Run>, searches: u32 },
+}
+
+/// From the dealer. A gets the seed of its masks, and B gets its masks as the body.
+#[derive(Serialize, Deserialize)]
+pub struct TemplateMasks {
+    pub batch: Nonce,
+    pub seed: Option<Seed>,
+}
+
+/// From the dealer: for each search, its ticket and this server's seed. [`Keys`] follow.
+#[derive(Serialize, Deserialize)]
+pub struct Seeds<S = Seed>(pub Vec<(Nonce, S)>);
+
+/// From the dealer. The body is the comparison keys for one chunk of one search.
+#[derive(Serialize, Deserialize)]
+pub struct Keys;
+
+/// From the dealer, after the last keys: what they cost it.
+#[derive(Serialize, Deserialize)]
+pub struct Bill(pub Cost);
+
+macro_rules! tags {
+    ($($message:ty = $tag:literal),*) => {
+        $(impl Message for $message { const TAG: u8 = $tag; })*
+    };
+}
+
+tags!(
+    Request = 1,
+    Reply = 2,
+    Hello = 3,
+    MaskedVectors = 4,
+    MaskedScores = 5,
+    Vote = 6,
+    Order = 7,
+    TemplateMasks = 8,
+    Keys = 9,
+    Bill = 10
+);
+
+/// The dealer lends its seeds to the message, as a seed cannot be copied.
+impl<S: Serialize> Message for Seeds<S> {
+    const TAG: u8 = 11;
+}

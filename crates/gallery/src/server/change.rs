@@ -1,0 +1,196 @@
+//! Enrolment and removal, on both servers or on neither.
+//!
+//! Each server works out the change for itself and prepares it durably. If both arrive at the same
+//! next state, A commits, which decides the matter, and then B. After a failure at any point the
+//! two standings say what to do: a server commits what it has prepared if its peer has committed
+//! that very state, and otherwise undoes it.
+
+use std::collections::HashSet;
+use std::ops::Range;
+
+use veilmatch_base::codec::{Digest, digest};
+use veilmatch_base::{Nonce, Result, Secret, bail, ensure};
+use veilmatch_kernels::Word;
+use veilmatch_mpc::{Side, share};
+
+use super::Server;
+use super::session::{Session, Share};
+use crate::layout::MAX_SLOTS;
+use crate::messages::{Existing, Goods, MaskedVectors, Order, TemplateMasks, Vote, max_rows};
+use crate::{Change, Ids, Run, State};
+
+/// Templates that are in the store, but not yet in the gallery.
+pub struct Staging {
+    change: Nonce,
+    base: State,
+    runs: Vec<Run>,
+    ids: Ids,
+}
+
+impl Server {
+    /// Masks one batch of templates (Funshade, protocol 4) and appends their records.
+    pub(super) async fn stage<W: Word>(
+        &self,
+        session: &mut Session<'_>,
+        change: Nonce,
+        staged: u64,
+        ids: &Ids,
+        share: Share,
+    ) -> Result<()> {
+        let (backend, dim, count) = (session.compute.backend, self.setup.spec.dim(), ids.len());
+        ensure!((1..=max_rows(dim)).contains(&count), Limit, "a request with {count} templates");
+        session.agree().await?;
+        let mut staging = self.resume(session, change, staged)?;
+        let first_slot = staging.base.next_slot + staged;
+        ensure!(
+            first_slot + count as u64 <= MAX_SLOTS,
+            Limit,
+            "a gallery takes in at most {MAX_SLOTS} templates over its life"
+        );
+
+        let goods = Goods::TemplateMasks { templates: count as u32 };
+        session.dealer.send(&Order { setup: self.fingerprint, goods }).await?;
+        let mut words = share.words::<W>(backend, count * (dim + 1))?;
+        let (entries, norms) = words.split_at_mut(count * dim);
+        let mask_bytes = if self.side == Side::A { 0 } else { size_of_val(entries) };
+        let (TemplateMasks { batch, seed }, body) = session.dealer.receive_with(mask_bytes).await?;
+        let masks = Share { seed, body }.words(backend, entries.len())?;
+        share::skew(&mut session.peer, &MaskedVectors, entries, &masks).await?;
+
+        let run = Run { first_slot, len: count as u64, batch, batch_row: 0 };
+        let mut records = Secret::zeroed(count * self.format.record_bytes());
+        self.format.write(backend, run, entries, norms, &mut records);
+        self.store.append(first_slot, &records)?;
+        staging.runs.push(run);
+        staging.ids.extend(ids);
+        *self.staging.lock() = Some(staging);
+        Ok(())
+    }
+
+    /// Moves the staged templates into the gallery.
+    pub(super) async fn enroll(
+        &self,
+        session: &mut Session<'_>,
+        change: Nonce,
+        staged: u64,
+        existing: Existing,
+    ) -> Result<()> {
+        session.agree().await?;
+        let staging = self.resume(session, change, staged)?;
+        let distinct = distinct(&staging.ids);
+        let (mut new_ids, mut removed) = (distinct.len() as u64, Vec::new());
+        if staging.base.templates > 0 {
+            for (id, slots) in distinct.iter().zip(self.store.slots_of(&distinct)?) {
+                match existing {
+                    _ if slots.is_empty() => continue,
+                    Existing::Refuse => bail!(
+                        DuplicateId,
+                        "\"{id}\" is enrolled already; say whether to append to its templates or \
+                         replace them"
+                    ),
+                    Existing::Append => {}
+                    Existing::Replace => removed.extend(slots),
+                }
+                new_ids -= 1;
+            }
+        }
+        drop(distinct);
+        let ids = staging.base.ids + new_ids;
+        self.transact(session, staging, removed, ids).await
+    }
+
+    /// Erases every template of these ids.
+    pub(super) async fn remove(
+        &self,
+        session: &mut Session<'_>,
+        change: Nonce,
+        ids: &Ids,
+    ) -> Result<()> {
+        session.agree().await?;
+        let staging = self.resume(session, change, 0)?;
+        let distinct = distinct(ids);
+        let slots = self.store.slots_of(&distinct)?;
+        if let Some(index) = slots.iter().position(Vec::is_empty) {
+            bail!(UnknownId, "nobody is enrolled as \"{}\"", distinct[index]);
+        }
+        let ids = staging.base.ids.saturating_sub(distinct.len() as u64);
+        self.transact(session, staging, slots.concat(), ids).await
+    }
+
+    /// Finishes or undoes whatever a failure left.
+    pub(super) async fn settle(&self, session: &mut Session<'_>) -> Result<()> {
+        let theirs = session.greet(Digest::default(), |_| Vec::new()).await?.standing.committed;
+        self.staging.lock().take();
+        if session.standing.prepared == Some(theirs) {
+            self.store.commit()?;
+            session.standing.committed = theirs;
+        }
+        self.store.tidy()
+    }
+
+    /// The change so far, which must be just as the client believes it to be.
+    fn resume(&self, session: &Session, change: Nonce, staged: u64) -> Result<Staging> {
+        let base = session.standing.committed;
+        ensure!(session.standing.prepared.is_none(), Unsettled, "an earlier change is unfinished");
+        let staging =
+            self.staging.lock().take().filter(|old| (old.change, old.base) == (change, base));
+        let staging =
+            staging.unwrap_or(Staging { change, base, runs: Vec::new(), ids: Ids::default() });
+        ensure!(
+            staging.ids.len() as u64 == staged,
+            Protocol,
+            "{} has lost part of this enrolment; nothing was enrolled, so start it again",
+            self.side.party()
+        );
+        Ok(staging)
+    }
+
+    /// Adds what was staged and removes these slots, which leaves `ids` ids.
+    async fn transact(
+        &self,
+        session: &mut Session<'_>,
+        staging: Staging,
+        removed: Vec<u64>,
+        ids: u64,
+    ) -> Result<()> {
+        let (base, added, erased) = (staging.base, staging.ids.len() as u64, removed.len() as u64);
+        let removed = ranges(removed);
+        let content = (base.history, staging.change, &staging.runs, &staging.ids, &removed);
+        let next = State {
+            version: base.version + 1,
+            history: digest("veilmatch gallery history", &content),
+            last_change: Some(staging.change),
+            next_slot: base.next_slot + added,
+            templates: (base.templates + added).saturating_sub(erased),
+            ids,
+        };
+        self.store.prepare(&Change { next, added: staging.runs, removed }, &staging.ids)?;
+
+        if self.side == Side::B {
+            session.peer.send(&Vote(next)).await?;
+        }
+        ensure!(
+            session.peer.receive::<Vote>().await?.0 == next,
+            Corrupt,
+            "the servers' catalogues disagree, so one is damaged; restore both from one backup"
+        );
+        self.store.commit()?;
+        if self.side == Side::A {
+            session.peer.send(&Vote(next)).await?;
+        }
+        session.standing.committed = next;
+        self.store.tidy()
+    }
+}
+
+/// Each id once, in the order of first appearance.
+fn distinct(ids: &Ids) -> Vec<&str> {
+    let mut seen = HashSet::with_capacity(ids.len());
+    ids.iter().filter(|id| seen.insert(*id)).collect()
+}
+
+fn ranges(mut slots: Vec<u64>) -> Vec<Range<u64>> {
+    slots.sort_unstable();
+    let neighbours = slots.chunk_by(|&slot, &next| slot + 1 == next);
+    neighbours.map(|slots| slots[0]..slots[0] + slots.len() as u64).collect()
+}

@@ -1,0 +1,43 @@
+//! Searches that were dealt ahead of time.
+//!
+//! Using one twice would give away the difference of two probes. So they live in memory alone,
+//! where no crash or backup can bring one back; each leaves the stock before a word that depends on
+//! it is sent; and the stock empties itself in a forked process and when the gallery changes.
+
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+use veilmatch_base::codec::Digest;
+use veilmatch_base::{Cost, Nonce};
+use veilmatch_kernels::system::Process;
+use veilmatch_mpc::Seed;
+
+use crate::State;
+
+/// One server's material for one search. It cannot be copied.
+pub struct Material {
+    /// The name by which both servers know it.
+    pub ticket: Nonce,
+    pub seed: Seed,
+    /// The keys for each chunk, or none if they are to come from the dealer as they are needed.
+    pub keys: VecDeque<Bytes>,
+    pub cost: Cost,
+    pub dealer_cost: Cost,
+}
+
+#[derive(Default)]
+pub struct Stock {
+    valid_for: Option<(Process, Digest)>,
+    searches: VecDeque<Material>,
+}
+
+impl Stock {
+    /// The searches that were dealt for `state` in this process, oldest first.
+    pub fn at(&mut self, state: &State) -> &mut VecDeque<Material> {
+        let now = Some((Process::current(), state.history));
+        if std::mem::replace(&mut self.valid_for, now) != now {
+            self.searches.clear();
+        }
+        &mut self.searches
+    }
+}

@@ -1,0 +1,106 @@
+//! What a server needs of its durable storage.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use veilmatch_base::codec::Digest;
+use veilmatch_base::{Nonce, Result};
+
+use crate::{Ids, Run};
+
+/// One version of a gallery. Servers that are in step have equal states.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct State {
+    /// How many changes have been made.
+    pub version: u64,
+    /// A hash of all of them.
+    pub history: Digest,
+    /// The name of the last, by which its author can tell that it was made.
+    pub last_change: Option<Nonce>,
+    /// The slot that the next template gets.
+    pub next_slot: u64,
+    /// How many templates there are.
+    pub templates: u64,
+    /// How many different ids they have.
+    pub ids: u64,
+}
+
+/// The way from one state to the next.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Change {
+    /// The state afterwards.
+    pub next: State,
+    /// The new templates, which fill the slots from the old `next_slot`.
+    pub added: Vec<Run>,
+    /// The slots to erase, in order.
+    pub removed: Vec<Range<u64>>,
+}
+
+/// A server's committed state, and the one that it has promised to move to if asked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Standing {
+    /// What reads see.
+    pub committed: State,
+    /// What [`Store::commit`] would make of it.
+    pub prepared: Option<State>,
+}
+
+/// How records are about to be read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reading {
+    /// Most of the gallery, again and again.
+    Sweep,
+    /// A few records, and nothing around them.
+    Pick,
+}
+
+/// Stored records: extents of whole records, each with its first slot, in order.
+pub struct Records {
+    /// The extents.
+    pub extents: Vec<(u64, Bytes)>,
+}
+
+impl Records {
+    /// The records in `slots`, as far as they lie together from the first; none if that is absent.
+    pub(crate) fn starting(&self, slots: Range<u64>, record_bytes: usize) -> &[u8] {
+        let before = self.extents.partition_point(|(first, _)| *first <= slots.start);
+        let Some((first, bytes)) = self.extents[..before].last() else { return &[] };
+        let offset = |slot: u64| bytes.len().min((slot - first) as usize * record_bytes);
+        &bytes[offset(slots.start)..offset(slots.end)]
+    }
+}
+
+/// One server's records and catalogue.
+///
+/// Reads see the committed state alone. The caller makes one change at a time, and keeps reads
+/// apart from `prepare`, `commit` and `tidy`. Each of those three is atomic and durable.
+pub trait Store: Send + Sync {
+    /// Where this server stands.
+    fn standing(&self) -> Result<Standing>;
+    /// Every template, in slot order.
+    fn runs(&self) -> Result<Vec<Run>>;
+    /// The ids of the templates from `first_slot` on, in slot order.
+    fn ids_from(&self, first_slot: u64) -> Result<Ids>;
+    /// The slots of each of these ids, in order.
+    fn slots_of(&self, ids: &[&str]) -> Result<Vec<Vec<u64>>>;
+    /// The template in each of these slots, as a run of one.
+    fn runs_at(&self, slots: &[u64]) -> Result<Vec<Run>>;
+    /// At least the records of these runs.
+    fn records(&self, runs: &[Run], reading: Reading) -> Result<Records>;
+    /// Names the place of a slot's record, for an error.
+    fn place_of(&self, slot: u64) -> String;
+
+    /// Writes records after all that are there, where no read sees them yet.
+    fn append(&self, first_slot: u64, records: &[u8]) -> Result<()>;
+    /// Saves the appended records, their ids, and all else that `commit` will need.
+    fn prepare(&self, change: &Change, added_ids: &Ids) -> Result<()>;
+    /// Makes the prepared change.
+    fn commit(&self) -> Result<()>;
+    /// Undoes what was appended or prepared and not committed, and erases what was removed.
+    fn tidy(&self) -> Result<()>;
+    /// Whether `tidy` has nothing to do. Fails if the last committed record is cut off.
+    fn is_tidy(&self) -> Result<bool>;
+    /// Reads the whole catalogue for damage.
+    fn check(&self) -> Result<()>;
+}

@@ -1,0 +1,52 @@
+//! Each kernel on each backend, from memory, on one thread: `cargo bench -p veilmatch-kernels`.
+
+use veilmatch_kernels::system::{Buffer, cpu_time};
+use veilmatch_kernels::{Backend, Rows, Tree};
+
+const RECORDS: usize = 1 << 19;
+const CHUNK: usize = 4096;
+
+fn report(backend: Backend, what: &str, mut run: impl FnMut()) {
+    let time = |_| {
+        let start = cpu_time();
+        run();
+        (cpu_time() - start).as_nanos()
+    };
+    let best = (0..5).map(time).min().unwrap_or_default();
+    println!("{:9} {what:28} {:7.1} ns a record", backend.name(), best as f64 / RECORDS as f64);
+}
+
+fn main() -> std::io::Result<()> {
+    let mut memory = Buffer::new(RECORDS * (4 * 512 + 12))?;
+    Backend::best().keystream(&[1; 16], 0, 0, &mut memory);
+    let (mut products, mut checksums) = (vec![0u32; CHUNK], vec![0; CHUNK]);
+    let tree = Tree { bits: 31, hash_key: [2; 16] };
+    let key_bytes = Tree::correction_bytes(tree.bits);
+    let (roots, points, mut shares) = (vec![0; CHUNK], vec![0; CHUNK], vec![0; CHUNK / 8]);
+
+    for backend in Backend::available() {
+        for dim in [128, 512] {
+            let (stride, vector) = (4 * dim + 12, vec![3; dim]);
+            report(backend, &format!("checked product, {dim}-d"), || {
+                for chunk in memory[..RECORDS * stride].chunks(CHUNK * stride) {
+                    let rows = Rows::new(chunk, stride, 4 * dim);
+                    backend.checked_products(rows, &vector, &mut products, &vector, &mut checksums);
+                }
+            });
+        }
+        report(backend, "keystream, 128 words", || {
+            (0..RECORDS / 32).for_each(|_| backend.keystream(&[1; 16], 0, 0, &mut memory[..16384]));
+        });
+        report(backend, "deal a 32-bit comparison", || {
+            for chunk in memory[..RECORDS * key_bytes].chunks_mut(CHUNK * key_bytes) {
+                backend.deal_trees(tree, [&roots, &roots], &points, chunk);
+            }
+        });
+        report(backend, "walk a 32-bit comparison", || {
+            for chunk in memory[..RECORDS * key_bytes].chunks(CHUNK * key_bytes) {
+                backend.walk_trees(tree, &roots, chunk, &points, &mut shares);
+            }
+        });
+    }
+    Ok(())
+}

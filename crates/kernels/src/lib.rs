@@ -1,0 +1,22 @@
+//! The hot loops, and the few services of the operating system that they lean on.
+//!
+//! Each kernel is written once, over the vector operations of `simd`, and compiled for every
+//! instruction set; [`Backend`] chooses one at run time. [`mod@reference`] says what each must
+//! compute, and one test suite holds every backend to it bit for bit.
+
+mod backend;
+mod keystream;
+mod product;
+pub mod reference;
+mod simd;
+pub mod system;
+mod tree;
+mod word;
+
+pub use backend::Backend;
+pub use product::Rows;
+pub use tree::{CONTROL_BIT, Tree};
+pub use word::Word;
+
+#[cfg(target_endian = "big")]
+compile_error!("words are stored and sent as they lie in memory, so it must be little-endian");

@@ -1,0 +1,99 @@
+//! What each kernel computes, one item at a time: the explanation, and the oracle of the tests.
+//!
+//! # The comparison tree
+//!
+//! Two parties get XOR shares of `x < point`, for a public `x` and a secret `point`. The key is a
+//! point function's, on the half-tree of Guo et al. (Eurocrypt 2023); the comparison is read off it
+//! by prefix parity, as in Grotto (Storrier et al., CCS 2023).
+//!
+//! Each party walks a binary tree of 128-bit nodes from its own root, turning by the bits of `x`.
+//! The corrections, which both hold, keep the parties' nodes a fixed offset apart on the path to
+//! `point` and make them equal everywhere else. That offset has its control bit set, so a node's
+//! control bit is a share of "this node is on the path". Now `x < point` exactly if `x` somewhere
+//! turns left where the path goes right, or reaches the path's leaf at a lower place. The right
+//! child is on the path if its parent is and its sibling is not, so its bit costs no hash.
+//!
+//! The tree functions here branch on secrets and are for tests alone.
+
+use aes::Aes128Enc;
+use aes::cipher::{BlockCipherEncrypt, KeyInit};
+
+use crate::{CONTROL_BIT, Tree, Word};
+
+/// AES-128 on a little-endian block.
+pub fn aes(key: &[u8; 16], block: u128) -> u128 {
+    let mut block = block.to_le_bytes().into();
+    Aes128Enc::new(key.into()).encrypt_block(&mut block);
+    u128::from_le_bytes(block.into())
+}
+
+/// See [`crate::Backend::keystream`].
+pub fn keystream(key: &[u8; 16], stream: u64, first_block: u64, len: usize) -> Vec<u8> {
+    let block = |i: u64| u128::from(stream) << 64 | u128::from(first_block.wrapping_add(i));
+    (0..).flat_map(|i| aes(key, block(i)).to_le_bytes()).take(len).collect()
+}
+
+/// The dot product in the ring.
+#[inline(always)]
+pub fn product<W: Word>(row: &[u8], vector: &[W]) -> W {
+    W::decode(row).zip(vector).fold(W::default(), |sum, (a, &b)| sum.plus(a.times(b)))
+}
+
+/// NH: the sum of the full products of neighbouring keyed words. A zero completes the last pair.
+#[inline(always)]
+pub fn checksum(row: &[u8], key: &[u32]) -> u64 {
+    let mut words = u32::decode(row);
+    let mut keyed = |key: u32| u64::from(key.wrapping_add(words.next().unwrap_or(0)));
+    key.chunks_exact(2).fold(0, |sum, key| sum.wrapping_add(keyed(key[0]) * keyed(key[1])))
+}
+
+/// The circular correlation robust hash of Guo, Katz, Wang and Yu (S&P 2020): `AES(m) + m`, where
+/// `m` is the node under the orthomorphism `(high, low) -> (high + low, high)`.
+fn hash(tree: Tree, node: u128) -> u128 {
+    let (high, low) = (node >> 64, node & u128::from(u64::MAX));
+    let mixed = (high ^ low) << 64 | high;
+    aes(&tree.hash_key, mixed) ^ mixed
+}
+
+fn control(node: u128) -> bool {
+    node & CONTROL_BIT != 0
+}
+
+fn child(tree: Tree, node: u128, correction: u128, right: bool) -> u128 {
+    hash(tree, node) ^ if right { node } else { 0 } ^ if control(node) { correction } else { 0 }
+}
+
+/// Whether `input` turns right at each level, and its place in the leaf.
+fn route(tree: Tree, input: u64) -> (impl Iterator<Item = bool>, u64) {
+    let input = input % (1 << tree.bits);
+    ((crate::tree::LEAF_BITS..tree.bits).rev().map(move |bit| input >> bit & 1 == 1), input % 128)
+}
+
+/// One correction for each level, and one for the leaf.
+pub fn deal_tree(tree: Tree, roots: [u128; 2], point: u64) -> Vec<u128> {
+    let (turns, place) = route(tree, point);
+    let offset = roots[0] ^ roots[1];
+    let mut nodes = roots;
+    let mut corrections = Vec::new();
+    for right in turns {
+        let hashes = hash(tree, nodes[0]) ^ hash(tree, nodes[1]);
+        let correction = hashes ^ if right { 0 } else { offset };
+        nodes = nodes.map(|node| child(tree, node, correction, right));
+        corrections.push(correction);
+    }
+    corrections.push(hash(tree, nodes[0]) ^ hash(tree, nodes[1]) ^ ((1 << place) - 1));
+    corrections
+}
+
+/// One party's share of `input < point`.
+pub fn walk_tree(tree: Tree, root: u128, corrections: &[u128], input: u64) -> bool {
+    let (turns, place) = route(tree, input);
+    let (mut node, mut share) = (root, false);
+    for (right, &correction) in turns.zip(corrections) {
+        let next = child(tree, node, correction, right);
+        share ^= !right && control(node) != control(next);
+        node = next;
+    }
+    let leaf = child(tree, node, corrections[tree.levels()], false);
+    share ^ (leaf >> place & 1 == 1)
+}

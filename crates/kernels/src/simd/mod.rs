@@ -1,0 +1,63 @@
+//! The vector operations that the kernels are written in, one file for each instruction set.
+//!
+//! A value of a [`Simd`] type is proof that the processor has its instructions, so the kernels
+//! themselves are safe code. Everything between a backend's `run` and an intrinsic must be
+//! `#[inline(always)]`, and so must avoid closures: a call that stays a call loses the target
+//! features, and with them the speed.
+
+#![allow(unsafe_code)]
+
+#[cfg(target_arch = "x86_64")]
+pub mod aesni;
+#[cfg(target_arch = "x86_64")]
+pub mod avx2;
+#[cfg(target_arch = "aarch64")]
+pub mod neon;
+pub mod portable;
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+mod schedule;
+
+/// Vectors that go through AES together: enough to hide the latency of a round.
+pub const IN_FLIGHT: usize = 8;
+
+/// One call of a kernel, waiting for its instruction set.
+pub trait Job {
+    fn run<S: Simd>(self, simd: S);
+}
+
+pub trait Simd: Copy {
+    /// One or more 128-bit blocks.
+    type Vector: Copy;
+    /// An expanded AES-128 key, wiped when dropped.
+    type Cipher;
+    const BLOCKS: usize;
+    const BYTES: usize = 16 * Self::BLOCKS;
+
+    /// `block` in every position.
+    fn splat(self, block: u128) -> Self::Vector;
+    /// The first vector of `bytes`. Panics if there is none.
+    fn load(self, bytes: &[u8]) -> Self::Vector;
+    fn store(self, bytes: &mut [u8], a: Self::Vector);
+    /// Hints that `address`, which need not be valid, will be read soon.
+    fn prefetch(self, _address: *const u8) {}
+
+    fn xor(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    fn and(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    fn add32(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    fn mul32(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    fn add64(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    fn sub64(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    /// In each 64-bit lane, the full product of the low halves of `a` and `b`.
+    fn mul_halves(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    /// Exchanges the halves of each 64-bit lane.
+    fn swap32(self, a: Self::Vector) -> Self::Vector;
+    /// Exchanges the halves of each block.
+    fn swap64(self, a: Self::Vector) -> Self::Vector;
+    /// Fills each block with its top bit.
+    fn spread_top(self, a: Self::Vector) -> Self::Vector;
+    fn sum32(self, a: Self::Vector) -> u32;
+    fn sum64(self, a: Self::Vector) -> u64;
+
+    fn cipher(self, key: &[u8; 16]) -> Self::Cipher;
+    fn encrypt(self, cipher: &Self::Cipher, blocks: &mut [Self::Vector; IN_FLIGHT]);
+}

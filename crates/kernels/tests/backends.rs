@@ -1,0 +1,141 @@
+//! Every backend that this processor has equals the reference, bit for bit.
+
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+use veilmatch_kernels::{Backend, CONTROL_BIT, Rows, Tree, Word, reference};
+
+fn random<T: bytemuck::Pod>(rng: &mut StdRng, len: usize) -> Vec<T> {
+    let mut values = vec![T::zeroed(); len];
+    rng.fill(bytemuck::cast_slice_mut::<T, u8>(&mut values));
+    values
+}
+
+/// Emulated runs name the backends that they are there to test, so that none drops out unseen.
+#[test]
+fn the_expected_backends_are_present() {
+    let names: Vec<_> = Backend::available().map(Backend::name).collect();
+    assert_eq!(names.last(), Some(&"portable"));
+    if let Ok(expected) = std::env::var("VEILMATCH_EXPECT_KERNELS") {
+        assert_eq!(names.join(","), expected);
+    }
+}
+
+#[test]
+fn keystream_matches_the_fips_197_example() {
+    let key = std::array::from_fn(|i| i as u8);
+    let block = 0x00112233_44556677_8899aabb_ccddeeff_u128.swap_bytes();
+    for backend in Backend::available() {
+        let mut out = [0; 16];
+        backend.keystream(&key, (block >> 64) as u64, block as u64, &mut out);
+        assert_eq!(u128::from_be_bytes(out), 0x69c4e0d8_6a7b0430_d8cdb780_70b4c55a, "{backend:?}");
+    }
+}
+
+#[test]
+fn keystream_equals_the_reference() {
+    let mut rng = StdRng::seed_from_u64(1);
+    for len in [0, 1, 15, 16, 17, 127, 128, 255, 256, 257, 1000] {
+        for first in [0, u64::from(u32::MAX) - 2, u64::MAX - 2] {
+            let (key, stream) = (rng.random(), rng.random());
+            let expected = reference::keystream(&key, stream, first, len);
+            for backend in Backend::available() {
+                let mut out = vec![0; len];
+                backend.keystream(&key, stream, first, &mut out);
+                assert_eq!(out, expected, "{backend:?}, {len} bytes from {first}");
+            }
+        }
+    }
+}
+
+fn products_and_checksums<W: Word>() {
+    let mut rng = StdRng::seed_from_u64(2);
+    for dim in (1..=35).chain([127, 128, 513]) {
+        for count in [0, 1, 3, 4, 5, 14] {
+            let len = dim * W::BYTES;
+            let stride = len + rng.random_range(0..13);
+            let bytes = &random::<u8>(&mut rng, count * stride + 1)[1..];
+            let (vector, key) = (random::<W>(&mut rng, dim), random(&mut rng, len.div_ceil(8) * 2));
+            let expected: (Vec<_>, Vec<_>) = (bytes.chunks(stride).map(|row| &row[..len]))
+                .map(|row| (reference::product(row, &vector), reference::checksum(row, &key)))
+                .unzip();
+
+            let rows = Rows::new(bytes, stride, len);
+            for backend in Backend::available() {
+                let mut apart = (vec![W::default(); count], vec![0; count]);
+                let mut fused = apart.clone();
+                backend.products(rows, &vector, &mut apart.0);
+                backend.checksums(rows, &key, &mut apart.1);
+                backend.checked_products(rows, &vector, &mut fused.0, &key, &mut fused.1);
+                assert_eq!(apart, expected, "{backend:?}, {count} x {dim}");
+                assert_eq!(fused, expected, "{backend:?}, {count} x {dim}, fused");
+            }
+        }
+    }
+}
+
+#[test]
+fn products_and_checksums_equal_the_reference_in_32_bits() {
+    products_and_checksums::<u32>();
+}
+
+#[test]
+fn products_and_checksums_equal_the_reference_in_64_bits() {
+    products_and_checksums::<u64>();
+}
+
+#[test]
+fn the_checksum_sees_every_flipped_bit_and_every_pair_of_top_bits() {
+    let mut rng = StdRng::seed_from_u64(3);
+    let (row, key) = (random::<u8>(&mut rng, 4 * 21), random(&mut rng, 22));
+    let singles = (0..8 * row.len()).map(|bit| vec![bit]);
+    let pairs = (0..21).flat_map(|a| (0..a).map(move |b| vec![32 * a + 31, 32 * b + 31]));
+    for bits in singles.chain(pairs) {
+        let mut damaged = row.clone();
+        bits.iter().for_each(|bit| damaged[bit / 8] ^= 1 << (bit % 8));
+        assert_ne!(reference::checksum(&damaged, &key), reference::checksum(&row, &key));
+    }
+}
+
+#[test]
+fn trees_equal_the_reference_and_compare() {
+    let mut rng = StdRng::seed_from_u64(4);
+    for bits in [0, 1, 6, 7, 8, 9, 15, 31, 39, 40, 62, 63] {
+        for count in [0, 1, 7, 16, 17, 41] {
+            let tree = Tree { bits, hash_key: rng.random() };
+            let first = random::<u128>(&mut rng, count);
+            let second: Vec<_> =
+                first.iter().map(|root| root ^ (rng.random::<u128>() | CONTROL_BIT)).collect();
+            let points = random::<u64>(&mut rng, count);
+            // Inputs leave the path at any depth, or never.
+            let mut near = |point| point ^ rng.random::<u64>() >> 1 >> rng.random_range(0..64);
+            let inputs: Vec<_> = points.iter().map(&mut near).collect();
+
+            let keys: Vec<_> = (0..count)
+                .map(|i| reference::deal_tree(tree, [first[i], second[i]], points[i]))
+                .collect();
+            let interleaved: Vec<u8> = (keys.chunks(16))
+                .flat_map(|group| (0..group[0].len()).map(move |level| (group, level)))
+                .flat_map(|(group, level)| group.iter().flat_map(move |k| k[level].to_le_bytes()))
+                .collect();
+            let walk = |root, i: usize| reference::walk_tree(tree, root, &keys[i], inputs[i]);
+            for i in 0..count {
+                let less = inputs[i] % (1 << bits) < points[i] % (1 << bits);
+                assert_eq!(walk(first[i], i) ^ walk(second[i], i), less);
+            }
+
+            for backend in Backend::available() {
+                let mut corrections = vec![0; interleaved.len()];
+                backend.deal_trees(tree, [&first, &second], &points, &mut corrections);
+                assert_eq!(corrections, interleaved, "{backend:?}, {count} trees of {bits} bits");
+                for roots in [&first, &second] {
+                    let mut expected = vec![0; count.div_ceil(8)];
+                    (0..count)
+                        .for_each(|i| expected[i / 8] |= u8::from(walk(roots[i], i)) << (i % 8));
+                    let mut shares = vec![0xff; expected.len()];
+                    backend.walk_trees(tree, roots, &corrections, &inputs, &mut shares);
+                    assert_eq!(shares, expected, "{backend:?}, {count} trees of {bits} bits");
+                }
+            }
+        }
+    }
+}

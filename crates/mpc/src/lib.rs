@@ -1,0 +1,9 @@
+//! Building blocks for two servers and a dealer: seeds, additive shares and a comparison.
+
+mod seed;
+pub mod share;
+mod sign;
+
+pub use seed::Seed;
+pub use share::Side;
+pub use sign::SignGate;

@@ -1,0 +1,52 @@
+//! Sixteen secret bytes that stand for any amount of randomness.
+
+use std::fmt;
+
+use bytemuck::Pod;
+use serde::{Deserialize, Serialize};
+use veilmatch_base::{Secret, random};
+use veilmatch_kernels::Backend;
+use zeroize::Zeroize;
+
+/// The key of an AES-128 keystream. It prints nothing, is not `Clone`, and is wiped when dropped.
+#[derive(Serialize, Deserialize)]
+pub struct Seed([u8; 16]);
+
+impl Seed {
+    /// A seed from the operating system.
+    pub fn fresh() -> Self {
+        Self(random())
+    }
+
+    /// The seed that `key` has for `label`.
+    pub fn derive(key: &[u8; 32], label: &[u8]) -> Self {
+        let mut seed = Self([0; 16]);
+        let mut hasher = zeroize::Zeroizing::new(blake3::Hasher::new_keyed(key));
+        zeroize::Zeroizing::new(hasher.update(label).finalize_xof()).fill(&mut seed.0);
+        seed
+    }
+
+    /// The first `len` values of one stream. Different streams are independent.
+    pub fn expand<T: Pod>(&self, backend: Backend, stream: u64, len: usize) -> Secret<T> {
+        let mut values = Secret::zeroed(len);
+        self.fill(backend, stream, 0, values.bytes_mut());
+        values
+    }
+
+    /// Any part of one stream, from its 16-byte block `first_block`.
+    pub fn fill(&self, backend: Backend, stream: u64, first_block: u64, out: &mut [u8]) {
+        backend.keystream(&self.0, stream, first_block, out);
+    }
+}
+
+impl fmt::Debug for Seed {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("Seed(..)")
+    }
+}
+
+impl Drop for Seed {
+    fn drop(&mut self) {
+        self.0.zeroize();
+    }
+}

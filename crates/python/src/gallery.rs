@@ -1,0 +1,138 @@
+//! A gallery, and an enrolment into it.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+
+use parking_lot::Mutex;
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedStr;
+use veilmatch::{Costs, Error, ErrorKind, Existing, Usage};
+
+use crate::convert::{Rows, count, detached, with_entries};
+use crate::spec::Spec;
+
+type UsageTuple = (f64, u64, u64, u64);
+type CostTuples = [(UsageTuple, UsageTuple); 4];
+
+fn tuples(costs: Costs) -> CostTuples {
+    let tuple =
+        |usage: Usage| (usage.cpu_nanos as f64 / 1e9, usage.sent, usage.received, usage.rounds);
+    [costs.client, costs.server_a, costs.server_b, costs.dealer]
+        .map(|cost| (tuple(cost.online), tuple(cost.offline)))
+}
+
+#[pyclass(frozen, module = "veilmatch._core")]
+pub struct Gallery(veilmatch::Gallery);
+
+#[pymethods]
+impl Gallery {
+    #[staticmethod]
+    #[pyo3(signature = (path, spec))]
+    fn create(py: Python, path: Option<PathBuf>, spec: &Spec) -> PyResult<Self> {
+        let spec = spec.0.clone();
+        let create = || match path {
+            Some(path) => veilmatch::create(path, spec),
+            None => veilmatch::in_memory(spec),
+        };
+        detached(py, create).map(Self)
+    }
+
+    #[staticmethod]
+    fn open(py: Python, path: PathBuf) -> PyResult<Self> {
+        detached(py, || veilmatch::open(path)).map(Self)
+    }
+
+    #[getter]
+    fn spec(&self) -> Spec {
+        Spec(self.0.spec().clone())
+    }
+
+    fn summary(&self, py: Python) -> PyResult<HashMap<&'static str, u64>> {
+        let summary = detached(py, || self.0.summary())?;
+        Ok(HashMap::from([
+            ("ids", summary.ids),
+            ("templates", summary.templates),
+            ("version", summary.version),
+            ("prepared", summary.prepared),
+        ]))
+    }
+
+    fn ids(&self, py: Python) -> PyResult<Vec<String>> {
+        detached(py, || self.0.ids())
+    }
+
+    fn contains(&self, py: Python, ids: Vec<PyBackedStr>) -> PyResult<Vec<bool>> {
+        detached(py, || self.0.contains(&ids))
+    }
+
+    fn begin(&self, py: Python, existing: &str) -> PyResult<Enrollment> {
+        let existing = match existing {
+            "refuse" => Existing::Refuse,
+            "append" => Existing::Append,
+            "replace" => Existing::Replace,
+            _ => return Err(PyValueError::new_err("expected refuse, append or replace")),
+        };
+        let enrollment = detached(py, || self.0.begin(existing))?;
+        Ok(Enrollment { dim: self.0.spec().dim(), open: Mutex::new(Some(enrollment)) })
+    }
+
+    fn remove(&self, py: Python, ids: Vec<PyBackedStr>) -> PyResult<u64> {
+        detached(py, || self.0.remove(&ids))
+    }
+
+    fn prepare(&self, py: Python, queries: i64) -> PyResult<()> {
+        detached(py, || self.0.prepare(count(queries) as u64))
+    }
+
+    fn identify(&self, py: Python, probes: Rows) -> PyResult<Vec<(Vec<String>, CostTuples)>> {
+        let found = with_entries!(
+            probes,
+            self.0.spec().dim(),
+            detached(py, || self.0.identify_many(probes))
+        )?;
+        Ok(found.into_iter().map(|found| (found.ids, tuples(found.costs))).collect())
+    }
+
+    fn verify(&self, py: Python, id: &str, probe: Rows) -> PyResult<(bool, CostTuples)> {
+        let verified =
+            with_entries!(probe, self.0.spec().dim(), detached(py, || self.0.verify(id, probe)))?;
+        Ok((verified.matched, tuples(verified.costs)))
+    }
+
+    fn check(&self, py: Python) -> PyResult<()> {
+        detached(py, || self.0.check())
+    }
+}
+
+#[pyclass(frozen, module = "veilmatch._core")]
+pub struct Enrollment {
+    dim: usize,
+    open: Mutex<Option<veilmatch::Enrollment>>,
+}
+
+fn ended() -> Error {
+    Error::new(ErrorKind::Usage, "this enrolment has ended; start another")
+}
+
+#[pymethods]
+impl Enrollment {
+    fn add(&self, py: Python, ids: Vec<PyBackedStr>, rows: Rows) -> PyResult<()> {
+        with_entries!(
+            rows,
+            self.dim,
+            detached(py, || self.open.lock().as_mut().ok_or_else(ended)?.add(&ids, rows))
+        )
+    }
+
+    fn commit(&self, py: Python) -> PyResult<()> {
+        detached(py, || self.open.lock().take().ok_or_else(ended)?.commit())
+    }
+
+    fn abort(&self, py: Python) -> PyResult<()> {
+        detached(py, || {
+            self.open.lock().take();
+            Ok(())
+        })
+    }
+}

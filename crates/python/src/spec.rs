@@ -1,0 +1,127 @@
+//! A spec, and the plaintext operations that go with it.
+
+use numpy::{IntoPyArray, PyArray1, PyArray2, PyArrayMethods, PyReadonlyArray2};
+use pyo3::prelude::*;
+
+use crate::convert::{Rows, count, detached, entries, with_entries};
+
+#[pyclass(frozen, eq, module = "veilmatch._core")]
+#[derive(PartialEq)]
+pub struct Spec(pub veilmatch::Spec);
+
+#[pymethods]
+impl Spec {
+    #[new]
+    #[pyo3(signature = (*, dim, metric, min_similarity=None, max_distance=None, max_norm=None, whitening=None))]
+    fn new(
+        py: Python,
+        dim: i64,
+        metric: &str,
+        min_similarity: Option<f64>,
+        max_distance: Option<f64>,
+        max_norm: Option<f64>,
+        whitening: Option<PyReadonlyArray2<f64>>,
+    ) -> PyResult<Self> {
+        let whitening = whitening.as_ref().map(|matrix| entries(matrix, count(dim))).transpose()?;
+        detached(py, || {
+            let builder = veilmatch::Spec::builder(count(dim), metric.parse()?)
+                .min_similarity(min_similarity)
+                .max_distance(max_distance)
+                .max_norm(max_norm)
+                .whitening(whitening.map(<[f64]>::to_vec));
+            builder.build().map(Self)
+        })
+    }
+
+    #[getter]
+    fn dim(&self) -> usize {
+        self.0.dim()
+    }
+    #[getter]
+    fn metric(&self) -> &'static str {
+        self.0.metric().name()
+    }
+    #[getter]
+    fn min_similarity(&self) -> Option<f64> {
+        self.0.min_similarity()
+    }
+    #[getter]
+    fn max_distance(&self) -> Option<f64> {
+        self.0.max_distance()
+    }
+    #[getter]
+    fn max_norm(&self) -> Option<f64> {
+        self.0.max_norm()
+    }
+    #[getter]
+    fn norm_limit(&self) -> Option<f64> {
+        self.0.encoding().norm_limit
+    }
+    #[getter]
+    fn scale(&self) -> f64 {
+        self.0.encoding().scale
+    }
+    #[getter]
+    fn ring_bits(&self) -> u32 {
+        self.0.encoding().ring.bits()
+    }
+    #[getter]
+    fn comparison_bits(&self) -> u32 {
+        self.0.encoding().comparison_bits
+    }
+    #[getter]
+    fn rounding_bound(&self) -> f64 {
+        self.0.encoding().rounding_bound
+    }
+    #[getter]
+    fn record_bytes(&self) -> usize {
+        veilmatch::record_bytes(&self.0)
+    }
+
+    fn faults(&self, py: Python, rows: Rows) -> PyResult<Vec<(usize, String)>> {
+        with_entries!(
+            rows,
+            self.dim(),
+            detached(py, || {
+                let mut quantizer = self.0.quantizer();
+                let fault = |(index, row)| Some((index, quantizer.fault(row)?.to_string()));
+                Ok(rows.chunks(self.dim()).enumerate().filter_map(fault).collect())
+            })
+        )
+    }
+
+    fn quantize<'py>(&self, py: Python<'py>, rows: Rows) -> PyResult<Bound<'py, PyArray2<i32>>> {
+        let integers = with_entries!(
+            rows,
+            self.dim(),
+            detached(py, || {
+                let (mut quantizer, mut integers) =
+                    (self.0.quantizer(), Vec::with_capacity(rows.len()));
+                for (index, row) in (0..).zip(rows.chunks(self.dim())) {
+                    integers.extend_from_slice(
+                        quantizer.quantize(row).map_err(|fault| fault.at_row(index))?,
+                    );
+                }
+                Ok(integers)
+            })
+        )?;
+        let shape = [integers.len() / self.dim(), self.dim()];
+        integers.into_pyarray(py).reshape(shape)
+    }
+
+    fn decide<'py>(
+        &self,
+        py: Python<'py>,
+        probe: Rows,
+        templates: Rows,
+    ) -> PyResult<Bound<'py, PyArray1<bool>>> {
+        let matches = with_entries!(
+            probe,
+            self.dim(),
+            with_entries!(templates, self.dim(), {
+                detached(py, || veilmatch::reference::decide(&self.0, probe, templates))
+            })
+        );
+        Ok(matches?.into_pyarray(py))
+    }
+}

@@ -1,0 +1,45 @@
+//! The file that says whose folder this is. It never changes.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+use veilmatch_base::{Error, Result, Secret, codec};
+use veilmatch_gallery::{DealerKey, Setup, Side};
+
+use crate::files::{self, At};
+
+const NAME: &str = "manifest";
+/// The largest Mahalanobis matrix, and room to spare.
+const MAX_BYTES: u64 = 129 << 20;
+
+/// A party, and the gallery that it belongs to.
+#[derive(Serialize, Deserialize)]
+pub enum Manifest {
+    /// One of the servers.
+    Server(Setup, Side),
+    /// The dealer, with its key.
+    Dealer(Setup, DealerKey),
+}
+
+impl Manifest {
+    /// Creates the party's folder, with this in it.
+    pub fn create(&self, folder: &Path) -> Result<()> {
+        files::create_folder(folder)?;
+        files::create_file(&folder.join(NAME), &codec::pack(self))
+    }
+
+    /// The manifest in a party's folder.
+    pub fn read(folder: &Path) -> Result<Self> {
+        let path = &folder.join(NAME);
+        let mut file = File::open(path).at(path)?;
+        let len = file.metadata().at(path)?.len();
+        if len > MAX_BYTES {
+            return Err(Error::corrupt(path.display(), "it is too large"));
+        }
+        let mut bytes = Secret::zeroed(len as usize);
+        file.read_exact(&mut bytes).at(path)?;
+        codec::unpack(&bytes, path.display())
+    }
+}

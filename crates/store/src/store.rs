@@ -1,0 +1,157 @@
+//! The order in which shares and catalogue are written, so that a crash between any two steps
+//! loses nothing.
+
+use std::ops::Range;
+use std::path::Path;
+
+use veilmatch_base::{Result, ensure};
+use veilmatch_gallery::{
+    Change, Ids, Reading, Records, Run, Setup, Side, Standing, Store, record_bytes,
+};
+
+use crate::catalogue::{Catalogue, Note};
+use crate::files;
+use crate::segments::Segments;
+use crate::shares::{Erasure, MemoryShares, Shares};
+
+const CATALOGUE: &str = "catalogue.db";
+const SHARES: &str = "shares";
+
+/// A server's store on this machine.
+pub struct LocalStore {
+    catalogue: Catalogue,
+    shares: Box<dyn Shares>,
+}
+
+impl LocalStore {
+    /// Makes an empty store in a server's folder.
+    pub fn create(folder: &Path) -> Result<()> {
+        files::create_folder(&folder.join(SHARES))?;
+        Catalogue::create(Some(folder.join(CATALOGUE))).map(drop)
+    }
+
+    /// The store in a server's folder, whose path must stay valid.
+    pub fn open(folder: &Path, setup: &Setup, side: Side) -> Result<Self> {
+        let shares = Box::new(Segments::new(folder.join(SHARES), setup, side));
+        Ok(Self { catalogue: Catalogue::open(Some(folder.join(CATALOGUE)))?, shares })
+    }
+
+    /// An empty store that touches no disk.
+    pub fn in_memory(setup: &Setup) -> Result<Self> {
+        let shares = Box::new(MemoryShares::new(record_bytes(&setup.spec)));
+        Ok(Self { catalogue: Catalogue::create(None)?, shares })
+    }
+
+    fn leftovers(&self) -> Result<Leftovers> {
+        self.catalogue.transact(|tables| {
+            Ok(Leftovers {
+                end: tables.state()?.next_slot,
+                prepared: tables.note(Note::Prepared)?,
+                unerased: tables.note(Note::Unerased)?,
+            })
+        })
+    }
+}
+
+struct Leftovers {
+    end: u64,
+    prepared: Option<Change>,
+    unerased: Option<Vec<Range<u64>>>,
+}
+
+impl Store for LocalStore {
+    fn standing(&self) -> Result<Standing> {
+        self.catalogue.transact(|tables| {
+            let prepared = tables.note::<Change>(Note::Prepared)?.map(|change| change.next);
+            Ok(Standing { committed: tables.state()?, prepared })
+        })
+    }
+
+    fn runs(&self) -> Result<Vec<Run>> {
+        self.catalogue.transact(|tables| tables.runs())
+    }
+
+    fn ids_from(&self, first_slot: u64) -> Result<Ids> {
+        self.catalogue.transact(|tables| {
+            let end = tables.state()?.next_slot;
+            tables.ids_in(first_slot.min(end)..end)
+        })
+    }
+
+    fn slots_of(&self, ids: &[&str]) -> Result<Vec<Vec<u64>>> {
+        self.catalogue.transact(|tables| tables.slots_of(ids, tables.state()?.next_slot))
+    }
+
+    fn runs_at(&self, slots: &[u64]) -> Result<Vec<Run>> {
+        self.catalogue.transact(|tables| {
+            slots.iter().map(|&slot| Ok(tables.run_with(slot)?.part(slot..slot + 1))).collect()
+        })
+    }
+
+    fn records(&self, runs: &[Run], reading: Reading) -> Result<Records> {
+        self.shares.read(runs, reading)
+    }
+
+    fn place_of(&self, slot: u64) -> String {
+        self.shares.place_of(slot)
+    }
+
+    fn append(&self, first_slot: u64, records: &[u8]) -> Result<()> {
+        self.shares.append(first_slot, records)
+    }
+
+    fn prepare(&self, change: &Change, added_ids: &Ids) -> Result<()> {
+        let added = change.next.next_slot - added_ids.len() as u64..change.next.next_slot;
+        self.catalogue.transact(|tables| {
+            let idle = tables.note::<Change>(Note::Prepared)?.is_none()
+                && tables.note::<Vec<Range<u64>>>(Note::Unerased)?.is_none();
+            ensure!(idle, Unsettled, "an earlier change is unfinished");
+            // The ids stay unseen for as long as their slots are past the committed state's.
+            tables.insert_ids(added.start, added_ids)?;
+            tables.set_note(Note::Prepared, change)?;
+            Ok(self.shares.sync(added)?)
+        })
+    }
+
+    fn commit(&self) -> Result<()> {
+        self.catalogue.transact(|tables| {
+            let Some(change) = tables.note::<Change>(Note::Prepared)? else { return Ok(()) };
+            tables.apply(&change)?;
+            if !change.removed.is_empty() {
+                tables.set_note(Note::Unerased, &change.removed)?;
+            }
+            tables.clear_note(Note::Prepared)
+        })
+    }
+
+    fn tidy(&self) -> Result<()> {
+        let Leftovers { end, prepared, unerased } = self.leftovers()?;
+        // The shares go first: on a full disk that makes room for the catalogue's journal.
+        self.shares.truncate(end)?;
+        if let Some(change) = prepared {
+            self.catalogue.transact(|tables| {
+                tables.delete_ids(&(end..change.next.next_slot))?;
+                tables.clear_note(Note::Prepared)
+            })?;
+        }
+        let Some(unerased) = unerased else { return Ok(()) };
+        let erasures = self.catalogue.transact(|tables| {
+            tables.check_runs(&tables.state()?)?;
+            let erasure = |slots: Range<u64>| {
+                Ok(Erasure { gap: tables.gap_around(slots.start, end)?, slots })
+            };
+            unerased.into_iter().map(erasure).collect::<Result<Vec<_>, _>>()
+        })?;
+        self.shares.erase(&erasures)?;
+        self.catalogue.transact(|tables| tables.clear_note(Note::Unerased))
+    }
+
+    fn is_tidy(&self) -> Result<bool> {
+        let Leftovers { end, prepared, unerased } = self.leftovers()?;
+        Ok(self.shares.ends_at(end)? && prepared.is_none() && unerased.is_none())
+    }
+
+    fn check(&self) -> Result<()> {
+        self.catalogue.transact(|tables| tables.check())
+    }
+}

@@ -1,0 +1,189 @@
+//! The scale, ring and threshold that follow from a spec.
+//!
+//! Rounding moves a vector by at most `sqrt(dim) / 2`, so every quantised vector lies within a
+//! known radius `R`. A score and its threshold then differ by at most `4 R^2`, and the sign of that
+//! difference is right in any ring of more than `8 R^2` elements.
+
+use veilmatch_base::{Result, ensure};
+
+use crate::{Metric, SpecBuilder};
+
+/// A vector normalised in float32 is longer than 1 by about 1e-7, and still counts as of length 1.
+pub(crate) const NORM_SLACK: f64 = 1.0 + 1e-6;
+const COSINE_SCALE: f64 = (1 << 14) as f64;
+/// The fewest quantisation steps that a distance bound may span.
+const MIN_STEPS: f64 = 1024.0;
+/// With no `max_norm`, templates may be this many times longer than the bound suggests.
+const DEFAULT_HEADROOM: f64 = 8192.0;
+/// The longest templates that 64 bits hold with no scaling down, which keeps integers exact.
+const EXACT_NORM: f64 = (1 << 30) as f64;
+
+/// The integers modulo which shares are added.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ring {
+    /// Modulo 2^32.
+    Bits32 = 32,
+    /// Modulo 2^64.
+    Bits64 = 64,
+}
+
+impl Ring {
+    /// The bits in a word.
+    pub fn bits(self) -> u32 {
+        self as u32
+    }
+}
+
+/// How templates become integers, and which scores match.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Encoding {
+    /// Entries are multiplied by this power of two and rounded. From 1 up, integers stay exact.
+    pub scale: f64,
+    /// The longest vector that is accepted, after whitening, if the metric does not fix its length.
+    pub norm_limit: Option<f64>,
+    /// Whether the score is a negated squared distance, or else twice a dot product.
+    pub subtracts_norms: bool,
+    /// The least score that matches.
+    pub threshold: i64,
+    /// The bits, sign included, that hold any score less the threshold.
+    pub comparison_bits: u32,
+    /// The smallest ring with that many bits.
+    pub ring: Ring,
+    /// Decisions can differ from those on real numbers only this close to the bound.
+    pub rounding_bound: f64,
+}
+
+impl Encoding {
+    pub(crate) fn derive(spec: &SpecBuilder, bound: f64) -> Result<Self> {
+        match spec.metric {
+            Metric::Hamming => Ok(Self::new(1.0, true, -bound, spec.dim as f64, 0.0)),
+            Metric::Cosine => Ok(Self::cosine(spec.dim, bound)),
+            Metric::InnerProduct => Self::inner_product(spec, bound),
+            Metric::Euclidean | Metric::Mahalanobis => Self::distance(spec, bound),
+        }
+    }
+
+    fn cosine(dim: usize, bound: f64) -> Self {
+        let span = span(dim, 1.0, COSINE_SCALE);
+        let rounding = product_rounding(dim, 1.0, COSINE_SCALE);
+        // Rounding must not spoil the two ends: at 1 a template matches itself, at -1 everyone.
+        let (subtracts_norms, threshold) = match bound {
+            1.0 => (true, 0.0),
+            -1.0 => (false, (-span / 2.0).ceil()),
+            _ => (false, product_threshold(bound, COSINE_SCALE)),
+        };
+        Self::new(COSINE_SCALE, subtracts_norms, threshold, span, rounding)
+    }
+
+    fn inner_product(spec: &SpecBuilder, bound: f64) -> Result<Self> {
+        let limit = spec.max_norm.unwrap_or_else(|| default_limit(bound.abs().sqrt()));
+        ensure!(
+            bound.abs() <= limit * limit,
+            InvalidSpec,
+            "min_similarity is {bound:?}, but with max_norm {limit:?} every inner product lies \
+             between {:?} and {:?}; correct one of the two",
+            -limit * limit,
+            limit * limit
+        );
+        let scale = choose_scale(spec, limit, |_| true);
+        let (span, rounding) =
+            (span(spec.dim, limit, scale), product_rounding(spec.dim, limit, scale));
+        let encoding = Self::new(scale, false, product_threshold(bound, scale), span, rounding);
+        Ok(Self { norm_limit: Some(limit), ..encoding })
+    }
+
+    fn distance(spec: &SpecBuilder, bound: f64) -> Result<Self> {
+        let gain = spec.whitening.as_deref().map_or(1.0, |matrix| gain(matrix, spec.dim));
+        let limit = spec.max_norm.map_or_else(|| default_limit(bound), |norm| norm * gain);
+        ensure!(
+            bound <= 2.0 * limit,
+            InvalidSpec,
+            "max_distance is {bound:?}, but within max_norm no two templates are more than {:?} \
+             apart, so everyone would match; correct one of the two",
+            2.0 * limit
+        );
+        let fine_enough = |scale| scale * bound >= MIN_STEPS;
+        let scale = choose_scale(spec, limit, fine_enough);
+        ensure!(
+            scale >= 1.0 || fine_enough(scale),
+            InvalidSpec,
+            "max_norm is too large to tell distances as small as {bound:?}; lower it"
+        );
+        let (span, rounding) = (span(spec.dim, limit, scale), (spec.dim as f64).sqrt() / scale);
+        Ok(Self {
+            norm_limit: Some(limit),
+            threshold: -greatest_square(scale * bound),
+            ..Self::new(scale, true, 0.0, span, rounding)
+        })
+    }
+
+    fn new(scale: f64, subtracts_norms: bool, threshold: f64, span: f64, rounding: f64) -> Self {
+        let comparison_bits = (span as u64).ilog2() + 2;
+        Self {
+            scale,
+            norm_limit: None,
+            subtracts_norms,
+            threshold: threshold as i64,
+            comparison_bits,
+            ring: if comparison_bits <= 32 { Ring::Bits32 } else { Ring::Bits64 },
+            rounding_bound: rounding,
+        }
+    }
+}
+
+/// `4 R^2`, with room for the floating-point error in a norm and in this sum.
+fn span(dim: usize, limit: f64, scale: f64) -> f64 {
+    let radius = scale * limit * NORM_SLACK * NORM_SLACK + (dim as f64).sqrt() / 2.0;
+    (4.0 * radius * radius).ceil()
+}
+
+/// The largest scale for 32 bits if the user has bounded the norm, integers stay exact and the
+/// result is fine enough; else the largest for 64.
+fn choose_scale(spec: &SpecBuilder, limit: f64, fine_enough: impl Fn(f64) -> bool) -> f64 {
+    let largest = |ring: Ring| {
+        let mut scale = f64::from_bits((1023 + 300) << 52);
+        while span(spec.dim, limit, scale) >= (1u64 << (ring.bits() - 1)) as f64 {
+            scale /= 2.0;
+        }
+        scale
+    };
+    let narrow = largest(Ring::Bits32);
+    let fits = spec.max_norm.is_some() && narrow >= 1.0 && fine_enough(narrow);
+    if fits { narrow } else { largest(Ring::Bits64) }
+}
+
+/// A generous limit on templates whose bound suggests lengths of about `length`.
+fn default_limit(length: f64) -> f64 {
+    (DEFAULT_HEADROOM * length.max(1.0)).min(EXACT_NORM.max(16.0 * length))
+}
+
+fn product_threshold(bound: f64, scale: f64) -> f64 {
+    2.0 * (bound * scale * scale).ceil()
+}
+
+fn product_rounding(dim: usize, limit: f64, scale: f64) -> f64 {
+    let moved = (dim as f64).sqrt() / 2.0 / scale;
+    2.0 * limit * NORM_SLACK * moved + moved * moved
+}
+
+/// The greatest integer whose root, in floating point, is at most `length`. Squaring would not do:
+/// `sqrt(3)` squared is less than 3, yet a user who gives it means to include 3.
+fn greatest_square(length: f64) -> i64 {
+    (0..63).rev().map(|bit| 1 << bit).fold(0, |square, bit| {
+        if ((square | bit) as f64).sqrt() <= length { square | bit } else { square }
+    })
+}
+
+/// At least the factor by which `matrix` can lengthen a vector: the smaller of its Frobenius norm
+/// and Schur's bound.
+fn gain(matrix: &[f64], dim: usize) -> f64 {
+    let (mut rows, mut columns, mut squares) = (vec![0.0; dim], vec![0.0; dim], 0.0);
+    for (index, entry) in matrix.iter().enumerate() {
+        rows[index / dim] += entry.abs();
+        columns[index % dim] += entry.abs();
+        squares += entry * entry;
+    }
+    let [row, column] = [rows, columns].map(|sums| sums.into_iter().fold(0.0, f64::max));
+    f64::min(squares, row * column).sqrt()
+}

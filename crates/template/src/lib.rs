@@ -1,0 +1,14 @@
+//! From real vectors and a bound to integers and a threshold, with no overflow possible.
+//!
+//! Every metric becomes one comparison, `score >= threshold`, on quantised vectors `x` and `y`
+//! (Funshade, table 1). For a similarity the score is `2<x, y>`. For a distance it is
+//! `2<x, y> - |x|^2 - |y|^2`, the negated squared distance.
+
+mod encoding;
+mod quantize;
+pub mod reference;
+mod spec;
+
+pub use encoding::{Encoding, Ring};
+pub use quantize::{Entry, Fault, Quantizer, squared_norm};
+pub use spec::{MAX_DIM, MAX_MAHALANOBIS_DIM, Metric, Spec, SpecBuilder};

@@ -1,0 +1,200 @@
+//! One real vector to integers, or the reason why not. Nothing is ever clipped or wrapped.
+//!
+//! The arithmetic is IEEE double precision in a fixed order, so every machine and every batch size
+//! gives the same integers. An ordinary valid vector takes the same path whatever its entries.
+
+use std::fmt;
+
+use veilmatch_base::{Error, ErrorKind, Result, Secret, ensure};
+
+use crate::encoding::NORM_SLACK;
+use crate::{Metric, Spec};
+
+/// A number that a template can be made of.
+pub trait Entry: Copy + Into<f64> + Sync {}
+
+impl<T: Copy + Into<f64> + Sync> Entry for T {}
+
+/// Why a vector is refused. It names no value: a refused template is still a secret.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Fault {
+    /// The entry at this index is not a number.
+    Nan(usize),
+    /// The entry at this index is infinite.
+    Infinite(usize),
+    /// The entry at this index is neither 0 nor 1.
+    NotABit(usize),
+    /// It has no direction.
+    Zero,
+    /// It is longer than this `max_norm`.
+    BeyondMaxNorm(f64),
+    /// It is longer than this limit, which stands in for a `max_norm`.
+    BeyondLimit(f64),
+}
+
+impl Fault {
+    /// This fault as the error of one row.
+    pub fn at_row(self, row: u64) -> Error {
+        Error::new(ErrorKind::InvalidTemplate, format!("row {row}: {self}"))
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Nan(index) => write!(f, "entry {index} is NaN"),
+            Self::Infinite(index) => write!(f, "entry {index} is infinite"),
+            Self::NotABit(index) => write!(f, "entry {index} is not a bit: hamming takes 0 and 1"),
+            Self::Zero => write!(f, "it is a zero vector, which has no direction under cosine"),
+            Self::BeyondMaxNorm(norm) => {
+                write!(f, "its norm is beyond the gallery's bound (max_norm {norm:?})")
+            }
+            Self::BeyondLimit(limit) => write!(
+                f,
+                "its norm is beyond the gallery's bound of {limit:?}; create the gallery with a \
+                 max_norm that covers it"
+            ),
+        }
+    }
+}
+
+/// Quantises vectors for one spec.
+pub struct Quantizer<'a> {
+    spec: &'a Spec,
+    vector: Secret<f64>,
+    whitened: Secret<f64>,
+    integers: Secret<i32>,
+}
+
+impl Spec {
+    /// A quantiser for this spec's templates and probes.
+    pub fn quantizer(&self) -> Quantizer<'_> {
+        Quantizer {
+            spec: self,
+            vector: Secret::zeroed(self.dim()),
+            whitened: Secret::zeroed(self.whitening().map_or(0, |_| self.dim())),
+            integers: Secret::zeroed(self.dim()),
+        }
+    }
+
+    /// How many vectors lie end to end in `entries`.
+    pub fn count_rows<T>(&self, entries: &[T]) -> Result<usize> {
+        let (len, dim) = (entries.len(), self.dim());
+        ensure!(
+            len.is_multiple_of(dim),
+            InvalidTemplate,
+            "{len} entries are no whole number of templates of dimension {dim}"
+        );
+        Ok(len / dim)
+    }
+
+    /// Fails unless `entries` is exactly one vector.
+    pub fn expect_one_row<T>(&self, entries: &[T]) -> Result<()> {
+        let (len, dim) = (entries.len(), self.dim());
+        ensure!(
+            len == dim,
+            InvalidTemplate,
+            "the probe has {len} entries, and the gallery's {dim}"
+        );
+        Ok(())
+    }
+}
+
+impl Quantizer<'_> {
+    /// The integers for one vector. Panics if it has another dimension than the spec.
+    pub fn quantize(&mut self, row: &[impl Entry]) -> Result<&[i32], Fault> {
+        let (vector, factor) = Self::prepare(self.spec, row, &mut self.vector, &mut self.whitened)?;
+        // Adding 1.5 * 2^52 rounds to the nearest integer, ties to even, and leaves it in the low
+        // bits. Unlike `round_ties_even` it needs no SSE4.1 to vectorise.
+        const ROUNDER: f64 = (3u64 << 51) as f64;
+        for (integer, entry) in self.integers.iter_mut().zip(vector) {
+            *integer = (entry * factor + ROUNDER).to_bits() as i32;
+        }
+        Ok(&self.integers)
+    }
+
+    /// What [`Self::quantize`] would refuse, found with less work.
+    pub fn fault(&mut self, row: &[impl Entry]) -> Option<Fault> {
+        Self::prepare(self.spec, row, &mut self.vector, &mut self.whitened).err()
+    }
+
+    /// The vector to round, and what to multiply it by first.
+    fn prepare<'v>(
+        spec: &Spec,
+        row: &[impl Entry],
+        vector: &'v mut [f64],
+        whitened: &'v mut [f64],
+    ) -> Result<(&'v [f64], f64), Fault> {
+        assert_eq!(row.len(), vector.len());
+        vector.iter_mut().zip(row).for_each(|(wide, &entry)| *wide = entry.into());
+        let mut norm = dot(vector, vector).sqrt();
+        if !norm.is_finite()
+            && let Some(index) = vector.iter().position(|entry| !entry.is_finite())
+        {
+            return Err(if vector[index].is_nan() {
+                Fault::Nan(index)
+            } else {
+                Fault::Infinite(index)
+            });
+        }
+
+        let encoding = spec.encoding();
+        match spec.metric() {
+            Metric::Cosine => {
+                // The squares of such entries overflow or vanish.
+                if !(1e-100..1e100).contains(&norm) {
+                    let largest =
+                        vector.iter().fold(0.0, |largest, entry| entry.abs().max(largest));
+                    if largest == 0.0 {
+                        return Err(Fault::Zero);
+                    }
+                    vector.iter_mut().for_each(|entry| *entry /= largest);
+                    norm = dot(vector, vector).sqrt();
+                }
+                return Ok((vector, encoding.scale / norm));
+            }
+            Metric::Hamming => {
+                let is_bit = |entry: &f64| entry * (entry - 1.0) == 0.0;
+                if let Some(index) = vector.iter().position(|entry| !is_bit(entry)) {
+                    return Err(Fault::NotABit(index));
+                }
+            }
+            Metric::InnerProduct | Metric::Euclidean | Metric::Mahalanobis => {}
+        }
+
+        let beyond = |norm: f64, limit: Option<f64>| {
+            limit.filter(|limit| norm.is_nan() || norm > limit * NORM_SLACK)
+        };
+        if let Some(max_norm) = beyond(norm, spec.max_norm()) {
+            return Err(Fault::BeyondMaxNorm(max_norm));
+        }
+        let mut vector = &*vector;
+        if let Some(matrix) = spec.whitening() {
+            for (entry, weights) in whitened.iter_mut().zip(matrix.chunks(spec.dim())) {
+                *entry = dot(weights, vector);
+            }
+            vector = whitened;
+            norm = dot(vector, vector).sqrt();
+        }
+        match beyond(norm, encoding.norm_limit) {
+            Some(limit) => Err(Fault::BeyondLimit(limit)),
+            None => Ok((vector, encoding.scale)),
+        }
+    }
+}
+
+/// `|x|^2` of a quantised vector. It cannot overflow: see [`crate::Encoding`].
+pub fn squared_norm(integers: &[i32]) -> i64 {
+    integers.iter().map(|&entry| u64::from(entry.unsigned_abs()).pow(2)).sum::<u64>() as i64
+}
+
+/// Eight sums side by side, so that the compiler may vectorise without reordering.
+fn dot(a: &[f64], b: &[f64]) -> f64 {
+    let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<8>(), b.as_chunks::<8>());
+    let mut sums = [0.0; 8];
+    for (a, b) in a.iter().zip(b) {
+        (0..8).for_each(|lane| sums[lane] += a[lane] * b[lane]);
+    }
+    sums.into_iter().chain(a_rest.iter().zip(b_rest).map(|(a, b)| a * b)).sum()
+}

@@ -1,0 +1,58 @@
+//! All three parties in one process, joined by nothing but channels.
+
+use std::{panic, thread};
+
+use futures_lite::future::{block_on, zip};
+use veilmatch_base::{Channel, Error, ErrorKind, Frame, Nonce, Result};
+use veilmatch_gallery::{Access, Client, Dealer, DealerKey, Server, Setup, Side, Transport};
+use veilmatch_store::LocalStore;
+use veilmatch_template::Spec;
+
+use crate::locks::Locks;
+
+pub struct Embedded {
+    pub servers: [Server; 2],
+    pub dealer: Dealer,
+    pub locks: Locks,
+}
+
+pub fn in_memory(spec: Spec) -> Result<Client> {
+    let setup = Setup::fresh(spec);
+    let server = |side| {
+        Ok::<_, Error>(Server::new(side, setup.clone(), Box::new(LocalStore::in_memory(&setup)?)))
+    };
+    let servers = [server(Side::A)?, server(Side::B)?];
+    let dealer = Dealer::new(setup.clone(), DealerKey::fresh());
+    Client::connect(setup, Box::new(Embedded { servers, dealer, locks: Locks::in_memory() }))
+}
+
+impl Transport for Embedded {
+    fn call(&self, request: Nonce, [to_a, to_b]: [Frame; 2], writes: bool) -> Result<[Frame; 2]> {
+        let (a_to_b, b_to_a) = Channel::pair();
+        let (a_to_dealer, dealer_to_a) = Channel::pair();
+        let (b_to_dealer, dealer_to_b) = Channel::pair();
+        let a = || self.servers[0].serve(request, to_a, a_to_b, a_to_dealer);
+        let b = || self.servers[1].serve(request, to_b, b_to_a, b_to_dealer);
+        let dealer = || self.dealer.serve(request, [dealer_to_a, dealer_to_b]);
+        if !writes {
+            // The parties take turns, each on all cores.
+            return Ok(block_on(zip(zip(a(), b()), dealer())).0.into());
+        }
+        thread::scope(|scope| {
+            let b =
+                thread::Builder::new().spawn_scoped(scope, || block_on(b())).map_err(|cause| {
+                    Error::new(ErrorKind::Storage, format!("cannot start a thread: {cause}"))
+                })?;
+            let (a, ()) = block_on(zip(a(), dealer()));
+            Ok([a, b.join().unwrap_or_else(|cause| panic::resume_unwind(cause))])
+        })
+    }
+
+    fn lock(&self, access: Access) -> Result<Box<dyn Send + Sync>> {
+        self.locks.lock(access)
+    }
+
+    fn try_lock_change(&self) -> Result<Option<Box<dyn Send + Sync>>> {
+        self.locks.try_lock_change()
+    }
+}

@@ -1,0 +1,133 @@
+//! An embedded gallery's folder: one folder for each party, and the locks.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use veilmatch_base::{Error, ErrorKind, Result, bail, ensure};
+use veilmatch_gallery::{Access, Client, Dealer, DealerKey, Server, Setup, Side};
+use veilmatch_store::files::{self, At};
+use veilmatch_store::{LocalStore, Manifest};
+use veilmatch_template::Spec;
+
+use crate::embedded::Embedded;
+use crate::locks::Locks;
+
+const SERVERS: [&str; 2] = ["server-a", "server-b"];
+const DEALER: &str = "dealer";
+const PARTIES: [&str; 3] = [SERVERS[0], SERVERS[1], DEALER];
+const LOCKS: &str = "locks";
+/// There from the first step of creation to the last. Only beside it is anything ever cleared away.
+const UNFINISHED: &str = "unfinished";
+
+pub fn create(folder: &Path, spec: Spec) -> Result<()> {
+    let folder = &absolute(folder)?;
+    if !folder.exists() {
+        fs::create_dir_all(folder).map_err(|cause| {
+            Error::new(ErrorKind::Storage, format!("cannot create {}: {cause}", folder.display()))
+        })?;
+        files::sync_parent(folder)?;
+    }
+    check_free(folder)?;
+    let _change = Locks::in_folder(folder.join(LOCKS)).lock(Access::Change)?;
+    check_free(folder)?;
+
+    let marker = &folder.join(UNFINISHED);
+    if !marker.exists() {
+        files::create_file(marker, &[])?;
+    }
+    let created = clear_parties(folder).and_then(|()| create_parties(folder, Setup::fresh(spec)));
+    if created.is_err() && clear_parties(folder).is_err() {
+        return created;
+    }
+    fs::remove_file(marker).at(marker)?;
+    files::sync_parent(marker).and(created)
+}
+
+pub fn open(folder: &Path) -> Result<Client> {
+    let folder = &absolute(folder)?;
+    ensure!(
+        holds_gallery(folder),
+        GalleryNotFound,
+        "there is no gallery at {}; check the path, or create one there",
+        folder.display()
+    );
+    let misplaced =
+        |name: &str| Error::corrupt(folder.join(name).display(), "it is another party's");
+    let Manifest::Dealer(setup, key) = Manifest::read(&folder.join(DEALER))? else {
+        return Err(misplaced(DEALER));
+    };
+    let server = |side: Side| {
+        let name = SERVERS[side as usize];
+        let own = match Manifest::read(&folder.join(name))? {
+            Manifest::Server(own, own_side) if own_side == side => own,
+            _ => return Err(misplaced(name)),
+        };
+        ensure!(
+            own == setup,
+            OutOfSync,
+            "{name} and {DEALER} in {} belong to different galleries; restore all three parties \
+             from one backup",
+            folder.display()
+        );
+        let store = LocalStore::open(&folder.join(name), &own, side)?;
+        Ok(Server::new(side, own, Box::new(store)))
+    };
+    let locks = Locks::in_folder(folder.join(LOCKS));
+    let reading = locks.lock(Access::Read)?;
+    let servers = [server(Side::A)?, server(Side::B)?];
+    drop(reading);
+    let dealer = Dealer::new(setup.clone(), key);
+    Client::connect(setup, Box::new(Embedded { servers, dealer, locks }))
+}
+
+/// The gallery must stay where it is when the process changes its directory.
+fn absolute(folder: &Path) -> Result<PathBuf> {
+    std::path::absolute(folder).map_err(|cause| {
+        Error::new(ErrorKind::GalleryNotFound, format!("{folder:?} is no usable path: {cause}"))
+    })
+}
+
+fn holds_gallery(folder: &Path) -> bool {
+    // A folder that cannot be looked into counts, so that opening it gives the real cause.
+    let there = |name| match folder.join(name).metadata() {
+        Err(cause) => cause.kind() == io::ErrorKind::PermissionDenied && name != UNFINISHED,
+        Ok(_) => true,
+    };
+    PARTIES.into_iter().any(there) && !there(UNFINISHED)
+}
+
+fn check_free(folder: &Path) -> Result<()> {
+    let place = folder.display();
+    ensure!(folder.is_dir(), GalleryExists, "{place} is a file; choose another path");
+    let entries =
+        fs::read_dir(folder).and_then(|entries| entries.map(|e| Ok(e?.file_name())).collect());
+    let names: Vec<OsString> = entries.at(folder)?;
+    if holds_gallery(folder) {
+        bail!(
+            GalleryExists,
+            "there is a gallery at {place} already; open it, or choose another path"
+        );
+    }
+    let ours = [LOCKS, UNFINISHED, "lost+found", ".DS_Store"];
+    ensure!(
+        names.iter().all(|name| ours.iter().chain(&PARTIES).any(|ours| name == ours)),
+        GalleryExists,
+        "{place} is not empty; choose a new or empty folder"
+    );
+    Ok(())
+}
+
+fn create_parties(folder: &Path, setup: Setup) -> Result<()> {
+    for (name, side) in SERVERS.into_iter().zip(Side::BOTH) {
+        Manifest::Server(setup.clone(), side).create(&folder.join(name))?;
+        LocalStore::create(&folder.join(name))?;
+    }
+    Manifest::Dealer(setup, DealerKey::fresh()).create(&folder.join(DEALER))
+}
+
+fn clear_parties(folder: &Path) -> Result<()> {
+    let mut present =
+        PARTIES.into_iter().map(|name| folder.join(name)).filter(|path| path.exists());
+    present.try_for_each(|path| fs::remove_dir_all(&path).at(&path))
+}
