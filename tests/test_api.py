@@ -143,6 +143,7 @@ def test_any_array_layout_will_do(gallery):
         (lambda g: Gallery.open(""), errors.UsageError),
         (lambda g: Gallery.open("a\0b"), errors.UsageError),
         (lambda g: Gallery.open("\ud800"), errors.UsageError),
+        (lambda g: Spec(**MAHALANOBIS | {"dim": 10**6}, covariance="unread"), errors.LimitError),
         (lambda g: reference.decide(g, ROWS[0], ROWS), errors.UsageError),
         (lambda g: veilmatch.configure(kernel="abacus"), errors.SettingError),
         (lambda g: veilmatch.configure(threads=-1), errors.SettingError),
@@ -203,7 +204,6 @@ def test_mahalanobis_follows_the_textbook_formula(tmp_path, keyword):
         ({"covariance": -COVARIANCE}, "not positive definite"),
         ({"covariance": np.outer([0.1, 0.7, 0.3], [0.1, 0.7, 0.3])}, "not positive definite"),
         ({"covariance": COVARIANCE.astype(complex)}, "complex"),
-        ({"covariance": "never-opened.npy", "dim": 10**6}, "dim must be"),
     ],
 )
 def test_a_bad_covariance_is_refused(matrices, cause):

@@ -130,6 +130,7 @@ def test_a_wide_ring_comes_with_a_hint(cli):
     [
         (("init", "g", *COSINE), "already"),
         (("init", "n", *COSINE[:4]), "--min-similarity"),
+        (("init", "n", *COSINE[2:], "--dim", 10**6), "--dim"),
         (("init", "n", *COSINE[2:], "--dim", 10**30), "--dim"),
         (("init", "n", "--dim", 8, "--metric", "mahalanobis", "--max-distance", 1), "--covariance"),
         (("enroll", "g", "carol.npy", "--id", "a", "--ids", "b"), "not both"),

@@ -9,7 +9,7 @@ from . import _core
 from ._arguments import PathName, path_name
 from ._sources.arrays import open_array
 from ._sources.formats import open_source
-from .errors import SourceError, SpecError
+from .errors import LimitError, SourceError, SpecError
 
 # Loose enough for a matrix that was inverted in single precision.
 _ASYMMETRY_TOLERANCE = 1e-4
@@ -23,10 +23,11 @@ def whitening(
     """W such that the Mahalanobis distance between x and y is |W (x - y)|."""
     if (covariance is None) == (inverse_covariance is None):
         raise SpecError("mahalanobis needs exactly one of covariance and inverse_covariance")
-    if not 1 <= dim <= _core.MAX_MAHALANOBIS_DIM:
-        raise SpecError(
-            f"dim must be from 1 to {_core.MAX_MAHALANOBIS_DIM:,} for mahalanobis, not {dim}"
-        )
+    # The core checks these too, but only after a matrix of that size has been loaded.
+    if dim < 1:
+        raise SpecError("dim must be at least 1")
+    if dim > _core.MAX_MAHALANOBIS_DIM:
+        raise LimitError(f"dim is at most {_core.MAX_MAHALANOBIS_DIM} under mahalanobis")
     if covariance is not None:
         # C = L L' gives d' C^-1 d = |L^-1 d|^2.
         return np.ascontiguousarray(np.linalg.inv(_factor(covariance, "covariance", dim)), float)

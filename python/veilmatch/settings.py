@@ -13,9 +13,10 @@ def kernels() -> list[str]:
 def configure(kernel: str | None = None, threads: int | None = None) -> None:
     """Sets the kernel and the number of threads for every gallery in this process.
 
-    This overrides `VEILMATCH_KERNEL` and `VEILMATCH_THREADS`. `None` leaves a setting as it is.
+    This overrides `VEILMATCH_KERNEL` and `VEILMATCH_THREADS`. `None` leaves a setting as it is,
+    and the kernel `auto` is the fastest.
     """
     _core.configure(
-        None if kernel is None else choice(kernel, "kernel", kernels(), SettingError),
+        None if kernel is None else choice(kernel, "kernel", ["auto", *kernels()], SettingError),
         None if threads is None else positive_count(threads, "threads", SettingError),
     )

@@ -112,7 +112,7 @@ def remove(
             if all_or_nothing or id in gallery:
                 known.append(id)
             else:
-                out.error(UnknownIdError(f"id {quoted(id)} is not enrolled; see veilmatch list"))
+                out.error(UnknownIdError(f"nobody is enrolled as {quoted(id)}"))
         erased = gallery.remove(known)
         refused = f"; refused {counted(out.errors, 'id')}" if out.errors else ""
         print(f"Removed {counted(len(known), 'id')} with {counted(erased, 'template')}{refused}.")

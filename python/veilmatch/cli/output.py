@@ -7,10 +7,11 @@ from types import TracebackType
 from typing import Any, Self
 
 from .._text import printable
-from ..errors import DuplicateIdError, Error, SpecError, UsageError
+from ..errors import DuplicateIdError, Error, LimitError, SpecError, TemplateError, UsageError
 
+# Only as a word of its own, and so not within a path or a quoted id.
 _SPEC_KEYWORD = re.compile(
-    r"\b(dim|min_similarity|max_distance|max_norm|covariance|inverse_covariance)\b"
+    r"(?<!\S)(dim|min_similarity|max_distance|max_norm|(?:inverse_)?covariance)(?=[\s,;:]|$)"
 )
 _SWITCH = re.compile(r"\b(append|replace|skip_existing)=True\b")
 
@@ -65,7 +66,7 @@ class Output:
 
 def _in_flags(error: Error) -> str:
     """The error's message, with Python's keywords spelled as the flags that the user typed."""
-    if isinstance(error, SpecError):
+    if isinstance(error, SpecError | LimitError | TemplateError):
         return _SPEC_KEYWORD.sub(_flag, str(error))
     if isinstance(error, DuplicateIdError | UsageError):
         return _SWITCH.sub(_flag, str(error))
