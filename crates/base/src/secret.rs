@@ -1,7 +1,9 @@
 //! Randomness from the operating system, and memory that is wiped after use.
 
 use std::fmt;
-use std::ops::{Deref, DerefMut};
+use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut, RangeInclusive};
+use std::sync::Mutex;
 
 use bytemuck::Pod;
 use bytes::Bytes;
@@ -27,12 +29,42 @@ impl Nonce {
 
 /// Values that print nothing and are wiped when dropped. The length is fixed, so that no copy is
 /// left behind by growing.
-pub struct Secret<T: Pod>(Box<[T]>);
+pub struct Secret<T: Pod> {
+    /// Zero past `len` values.
+    blocks: Box<[u128]>,
+    len: usize,
+    values: PhantomData<T>,
+}
+
+/// Large buffers that have been wiped, newest last. The allocator would hand their pages back to
+/// the system, and faulting them in again takes longer than the arithmetic done in them. The lock is
+/// never waited for, as it could be held at a `fork`.
+static WIPED: Mutex<Vec<Box<[u128]>>> = Mutex::new(Vec::new());
+const KEPT_BLOCKS: RangeInclusive<usize> = (128 << 10) / 16..=(48 << 20) / 16;
+
+fn reuse(blocks: usize) -> Option<Box<[u128]>> {
+    let mut wiped = KEPT_BLOCKS.contains(&blocks).then(|| WIPED.try_lock())?.ok()?;
+    let index = wiped.iter().rposition(|old| (blocks..2 * blocks).contains(&old.len()))?;
+    Some(wiped.remove(index))
+}
+
+fn keep(blocks: Box<[u128]>) {
+    if KEPT_BLOCKS.contains(&blocks.len())
+        && let Ok(mut wiped) = WIPED.try_lock()
+    {
+        wiped.push(blocks);
+        while wiped.iter().map(|old| old.len()).sum::<usize>() > *KEPT_BLOCKS.end() {
+            wiped.remove(0);
+        }
+    }
+}
 
 impl<T: Pod> Secret<T> {
     /// `len` zeros.
     pub fn zeroed(len: usize) -> Self {
-        Self(vec![T::zeroed(); len].into())
+        let blocks = (len * size_of::<T>()).div_ceil(16);
+        let blocks = reuse(blocks).unwrap_or_else(|| vec![0; blocks].into());
+        Self { blocks, len, values: PhantomData }
     }
 
     /// A copy of the values in `bytes`, which need not be aligned.
@@ -44,7 +76,7 @@ impl<T: Pod> Secret<T> {
 
     /// The values as little-endian bytes.
     pub fn bytes_mut(&mut self) -> &mut [u8] {
-        bytemuck::cast_slice_mut(&mut self.0)
+        bytemuck::cast_slice_mut(self)
     }
 }
 
@@ -52,19 +84,19 @@ impl<T: Pod> Deref for Secret<T> {
     type Target = [T];
 
     fn deref(&self) -> &[T] {
-        &self.0
+        &bytemuck::cast_slice(&self.blocks)[..self.len]
     }
 }
 
 impl<T: Pod> DerefMut for Secret<T> {
     fn deref_mut(&mut self) -> &mut [T] {
-        &mut self.0
+        &mut bytemuck::cast_slice_mut(&mut self.blocks)[..self.len]
     }
 }
 
 impl<T: Pod> AsRef<[u8]> for Secret<T> {
     fn as_ref(&self) -> &[u8] {
-        bytemuck::cast_slice(&self.0)
+        bytemuck::cast_slice(self)
     }
 }
 
@@ -84,6 +116,24 @@ impl<T: Pod> Drop for Secret<T> {
     fn drop(&mut self) {
         // Many times faster than `zeroize`'s store for each element.
         self.bytes_mut().fill(0);
-        zeroize::optimization_barrier(&*self.0);
+        zeroize::optimization_barrier(&*self.blocks);
+        keep(std::mem::take(&mut self.blocks));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reused_buffer_has_been_wiped() {
+        let mut first = Secret::<u32>::zeroed(100_001);
+        first.fill(u32::MAX);
+        let address = first.as_ptr().addr();
+        drop(first);
+        let second = Secret::<u8>::zeroed(400_016);
+        assert_eq!(second.as_ptr().addr(), address);
+        assert!(second.iter().all(|&byte| byte == 0));
+        assert_eq!(format!("{second:?}"), "Secret(..)");
     }
 }

@@ -34,6 +34,8 @@ fn sub_word(word: u32) -> u32 {
     _mm_cvtsi128_si32(_mm_aesenclast_si128(_mm_set1_epi32(word as i32), _mm_setzero_si128())) as u32
 }
 
+keep_abreast!("sse2", xmm_reg, __m128i);
+
 impl Simd for AesNi {
     type Vector = __m128i;
     type Cipher = RoundKeys;
@@ -119,6 +121,7 @@ impl Simd for AesNi {
             for block in &mut *blocks {
                 *block = unsafe { _mm_aesenc_si128(*block, cast(key)) };
             }
+            unsafe { keep_abreast(blocks) };
         }
         for block in blocks {
             *block = unsafe { _mm_aesenclast_si128(*block, cast(keys[10])) };

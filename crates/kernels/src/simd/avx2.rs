@@ -50,6 +50,8 @@ impl Avx2<true> {
     }
 }
 
+keep_abreast!("avx", ymm_reg, __m256i);
+
 impl<const VAES: bool> Simd for Avx2<VAES> {
     type Vector = __m256i;
     type Cipher = RoundKeys;
@@ -142,6 +144,7 @@ impl<const VAES: bool> Simd for Avx2<VAES> {
             for block in &mut *blocks {
                 *block = unsafe { _mm256_aesenc_epi128(*block, self.splat(key)) };
             }
+            unsafe { keep_abreast(blocks) };
         }
         for block in blocks {
             *block = unsafe { _mm256_aesenclast_epi128(*block, self.splat(keys[10])) };

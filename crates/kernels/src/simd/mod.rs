@@ -7,6 +7,34 @@
 
 #![allow(unsafe_code)]
 
+/// Defines `keep_abreast`, which emits no instruction but has all blocks finish one round of AES
+/// before any starts the next. Left alone, the compiler saves registers by doing all ten rounds
+/// of one block first, and the processor then waits on each of them.
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+macro_rules! keep_abreast {
+    ($feature:literal, $class:ident, $vector:ty) => {
+        #[inline]
+        #[allow(asm_sub_register)]
+        #[target_feature(enable = $feature)]
+        fn keep_abreast([a, b, c, d, e, f, g, h]: &mut [$vector; IN_FLIGHT]) {
+            unsafe {
+                std::arch::asm!(
+                    "/* {} {} {} {} {} {} {} {} */",
+                    inout($class) * a,
+                    inout($class) * b,
+                    inout($class) * c,
+                    inout($class) * d,
+                    inout($class) * e,
+                    inout($class) * f,
+                    inout($class) * g,
+                    inout($class) * h,
+                    options(nomem, nostack, preserves_flags),
+                );
+            }
+        }
+    };
+}
+
 #[cfg(target_arch = "x86_64")]
 pub mod aesni;
 #[cfg(target_arch = "x86_64")]

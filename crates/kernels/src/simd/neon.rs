@@ -34,6 +34,8 @@ fn sub_word(word: u32) -> u32 {
     cast::<_, [u32; 4]>(vaeseq_u8(cast([word; 4]), vdupq_n_u8(0)))[0]
 }
 
+keep_abreast!("neon", vreg, uint8x16_t);
+
 impl Simd for Neon {
     type Vector = uint8x16_t;
     type Cipher = RoundKeys;
@@ -105,16 +107,29 @@ impl Simd for Neon {
     fn cipher(self, key: &[u8; 16]) -> RoundKeys {
         schedule::expand(key, |word| unsafe { sub_word(word) })
     }
-    /// Arm adds the round key before the S-box, and x86 after it; hence the other shape.
     #[inline(always)]
     fn encrypt(self, keys: &RoundKeys, blocks: &mut [uint8x16_t; IN_FLIGHT]) {
         for &key in &keys[..9] {
             for block in &mut *blocks {
-                *block = unsafe { vaesmcq_u8(vaeseq_u8(*block, cast(key))) };
+                *block = unsafe { round(*block, cast(key)) };
             }
+            unsafe { keep_abreast(blocks) };
         }
         for block in blocks {
-            *block = self.xor(unsafe { vaeseq_u8(*block, cast(keys[9])) }, cast(keys[10]));
+            *block = self.xor(unsafe { last_round(*block, cast(keys[9])) }, cast(keys[10]));
         }
     }
+}
+
+/// Arm adds the round key before the S-box, where x86 adds it last.
+#[inline]
+#[target_feature(enable = "neon,aes")]
+fn round(block: uint8x16_t, key: uint8x16_t) -> uint8x16_t {
+    vaesmcq_u8(vaeseq_u8(block, key))
+}
+
+#[inline]
+#[target_feature(enable = "neon,aes")]
+fn last_round(block: uint8x16_t, key: uint8x16_t) -> uint8x16_t {
+    vaeseq_u8(block, key)
 }

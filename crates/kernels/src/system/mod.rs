@@ -7,5 +7,19 @@ mod fork;
 mod threads;
 
 pub use buffer::{Buffer, physical_memory};
-pub use fork::Process;
+pub use fork::{NoFork, Process, Uninherited};
 pub use threads::{cpu_time, for_each};
+
+/// Has the disk start on what was written to `file`, so that a later sync has less to wait for.
+pub fn start_writeback(file: &std::fs::File) {
+    #[cfg(target_os = "linux")]
+    // SAFETY: the descriptor is open, and the call touches no memory. The sync reports any error.
+    unsafe {
+        libc::sync_file_range(
+            std::os::fd::AsRawFd::as_raw_fd(file),
+            0,
+            0,
+            libc::SYNC_FILE_RANGE_WRITE,
+        )
+    };
+}
