@@ -112,17 +112,17 @@ class Gallery:
 
     def identify(self, probe: Templates, *, reveal: str = "ids") -> Identification:
         """Finds every id that has a template matching one probe."""
-        return self._identify(one_row(self._live.spec, probe, "probe"), reveal)[0]
+        return self._identify(one_row(self._spec._compiled, probe, "probe"), reveal)[0]
 
     def identify_many(self, probes: Templates, *, reveal: str = "ids") -> list[Identification]:
         """`identify` for each row of `probes`, in one pass over the gallery."""
-        return self._identify(all_rows(self._live.spec, probes, "probes"), reveal)
+        return self._identify(all_rows(self._spec._compiled, probes, "probes"), reveal)
 
     def verify(self, id: Id, probe: Templates) -> Verification:
         """Decides whether one probe matches any template of `id`. An unknown id is an error."""
         core, text = self._live, id_text(id)
         require_valid([text])
-        match, cost = core.verify(text, one_row(core.spec, probe, "probe"))
+        match, cost = core.verify(text, one_row(self._spec._compiled, probe, "probe"))
         return Verification(match, Cost._from_core(cost))
 
     def remove(self, ids: Id | Iterable[Id]) -> int:

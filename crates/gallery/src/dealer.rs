@@ -1,4 +1,5 @@
-//! The dealer: correlated randomness for the two servers, and nothing about anybody.
+//! The dealer: correlated randomness for the two servers. It sees which slots a request is about,
+//! and nothing that depends on a template, a probe or a result.
 //!
 //! It keeps one key and no other state. A batch's skews follow from that key and a name which the
 //! dealer draws when it masks the batch, and which the servers store. So no crash or restore can
@@ -26,12 +27,18 @@ const TILE_BYTES: usize = 64 << 10;
 
 /// The dealer's one secret. With either server's store it gives away every template.
 #[derive(Serialize, Deserialize)]
-pub struct DealerKey([u8; 32]);
+pub struct DealerKey(Box<[u8; 32]>);
 
 impl DealerKey {
     /// A key from the operating system.
     pub fn fresh() -> Self {
-        Self(random())
+        Self(Box::new(random()))
+    }
+
+    /// The name of the one gallery that this key deals for.
+    pub(crate) fn gallery(&self) -> Nonce {
+        let name = blake3::derive_key("veilmatch gallery name", &*self.0);
+        Nonce(std::array::from_fn(|i| name[i]))
     }
 }
 
@@ -56,9 +63,15 @@ struct Search<W: Word> {
 }
 
 impl Dealer {
-    /// The dealer of `setup`'s gallery.
-    pub fn new(setup: Setup, key: DealerKey) -> Self {
-        Self { fingerprint: setup.fingerprint(), setup, key }
+    /// The dealer of `setup`'s gallery. Fails for another key, under which every score would be
+    /// random.
+    pub fn new(setup: Setup, key: DealerKey) -> Result<Self> {
+        ensure!(
+            key.gallery() == setup.gallery,
+            OutOfSync,
+            "this dealer's key is another gallery's"
+        );
+        Ok(Self { fingerprint: setup.fingerprint(), setup, key })
     }
 
     /// Fills the orders that servers A and B place for one request, until they hang up.

@@ -1,6 +1,6 @@
 //! Where templates are.
 //!
-//! Each template gets the next *slot* when it is enrolled, and no slot is used twice. Templates
+//! Each template gets the next *slot* when it is enrolled, and keeps it for good. Templates
 //! that were masked together form a *batch*. A search sees the templates that remain as *rows*,
 //! numbered without gaps, and works through them in *chunks*.
 

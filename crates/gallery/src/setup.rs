@@ -5,19 +5,23 @@ use veilmatch_base::Nonce;
 use veilmatch_base::codec::{Digest, digest};
 use veilmatch_template::Spec;
 
+use crate::DealerKey;
+
 /// A gallery's name and spec. Neither is secret.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Setup {
-    /// Tells this gallery from every other, even one with the same spec.
+    /// Tells this gallery from every other, even one with the same spec. It is a hash of the
+    /// dealer's key.
     pub gallery: Nonce,
     /// The dimension, metric and bound.
     pub spec: Spec,
 }
 
 impl Setup {
-    /// The setup of a new gallery.
-    pub fn fresh(spec: Spec) -> Self {
-        Self { gallery: Nonce::fresh(), spec }
+    /// The setup of a new gallery, and its dealer's key.
+    pub fn fresh(spec: Spec) -> (Self, DealerKey) {
+        let key = DealerKey::fresh();
+        (Self { gallery: key.gallery(), spec }, key)
     }
 
     /// Every request carries this, so that parties with different setups never compute together.

@@ -5,7 +5,7 @@ use std::ops::Range;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use veilmatch_base::codec::Digest;
-use veilmatch_base::{Nonce, Result};
+use veilmatch_base::{Nonce, Result, ensure};
 
 use crate::{Ids, Run};
 
@@ -103,4 +103,14 @@ pub trait Store: Send + Sync {
     fn is_tidy(&self) -> Result<bool>;
     /// Reads the whole catalogue for damage.
     fn check(&self) -> Result<()>;
+}
+
+/// The servers' catalogues hold the same, so each is the check on the other.
+pub(crate) fn check_agreement(same: bool) -> Result<()> {
+    ensure!(
+        same,
+        Corrupt,
+        "the servers' catalogues disagree, so one is damaged; restore both from one backup"
+    );
+    Ok(())
 }

@@ -9,20 +9,21 @@ use veilmatch_kernels::Backend;
 use zeroize::Zeroize;
 
 /// The key of an AES-128 keystream. It prints nothing, is not `Clone`, and is wiped when dropped.
+/// It is boxed, so that moving it leaves no copy behind.
 #[derive(Serialize, Deserialize)]
-pub struct Seed([u8; 16]);
+pub struct Seed(Box<[u8; 16]>);
 
 impl Seed {
     /// A seed from the operating system.
     pub fn fresh() -> Self {
-        Self(random())
+        Self(Box::new(random()))
     }
 
     /// The seed that `key` has for `label`.
     pub fn derive(key: &[u8; 32], label: &[u8]) -> Self {
-        let mut seed = Self([0; 16]);
+        let mut seed = Self(Box::default());
         let mut hasher = zeroize::Zeroizing::new(blake3::Hasher::new_keyed(key));
-        zeroize::Zeroizing::new(hasher.update(label).finalize_xof()).fill(&mut seed.0);
+        zeroize::Zeroizing::new(hasher.update(label).finalize_xof()).fill(&mut *seed.0);
         seed
     }
 

@@ -7,6 +7,7 @@ mod manifest;
 mod segments;
 mod shares;
 mod store;
+mod tables;
 
 pub use manifest::Manifest;
 pub use store::LocalStore;

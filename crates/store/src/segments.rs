@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use veilmatch_base::codec::FORMAT_VERSION;
 use veilmatch_base::{Error, Result, Secret};
 use veilmatch_gallery::{Reading, Records, Run, Setup, Side, record_bytes};
+use veilmatch_kernels::system::start_writeback;
 
 use crate::files::{self, At};
 use crate::shares::{Erasure, Shares};
@@ -203,6 +204,9 @@ impl Shares for Segments {
             };
             let part = records.split_off(..(bytes.end - bytes.start) as usize).unwrap_or_default();
             file.write_all_at(part, bytes.start).at(path)?;
+            if bytes.end == self.offset(segment, u64::MAX) {
+                start_writeback(&file);
+            }
         }
         Ok(())
     }
@@ -228,12 +232,16 @@ impl Shares for Segments {
     }
 
     fn truncate(&self, end: u64) -> Result<()> {
-        self.listed_from(end.div_ceil(self.capacity))?
-            .into_iter()
-            .try_for_each(|n| self.remove(n))?;
+        // Where overwriting takes space and there is none, dropping them is still the lesser evil.
+        let overwrite = |segment, from| self.erase_in(segment, &[[from..u64::MAX, 0..0]]).ok();
+        for segment in self.listed_from(end.div_ceil(self.capacity))? {
+            overwrite(segment, HEADER_BYTES);
+            self.remove(segment)?;
+        }
         if let Some((segment, len)) = self.open_segment(end) {
             let (file, metadata) = self.open(segment, len, true)?;
             if metadata.len() > len {
+                overwrite(segment, len);
                 file.set_len(len).and_then(|()| file.sync_all()).at(&self.path(segment))?;
             }
         }

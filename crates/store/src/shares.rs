@@ -20,7 +20,7 @@ pub trait Shares: Send + Sync {
     fn sync(&self, slots: Range<u64>) -> Result<()>;
     /// Whether nothing follows `end`. Fails if records before it are cut off.
     fn ends_at(&self, end: u64) -> Result<bool>;
-    /// Drops all that follows `end`.
+    /// Erases and drops all that follows `end`.
     fn truncate(&self, end: u64) -> Result<()>;
     /// Overwrites `slots` durably, and frees what it can of the `gap` of erased slots around each.
     fn erase(&self, erasures: &[Erasure]) -> Result<()>;

@@ -9,10 +9,11 @@ use veilmatch_gallery::{
     Change, Ids, Reading, Records, Run, Setup, Side, Standing, Store, record_bytes,
 };
 
-use crate::catalogue::{Catalogue, Note};
+use crate::catalogue::Catalogue;
 use crate::files;
 use crate::segments::Segments;
 use crate::shares::{Erasure, MemoryShares, Shares};
+use crate::tables::Note;
 
 const CATALOGUE: &str = "catalogue.db";
 const SHARES: &str = "shares";
@@ -25,21 +26,24 @@ pub struct LocalStore {
 
 impl LocalStore {
     /// Makes an empty store in a server's folder.
-    pub fn create(folder: &Path) -> Result<()> {
+    pub fn create(folder: &Path, setup: &Setup, side: Side) -> Result<()> {
         files::create_folder(&folder.join(SHARES))?;
-        Catalogue::create(Some(folder.join(CATALOGUE))).map(drop)
+        Catalogue::create(Some(folder.join(CATALOGUE)), (setup.gallery, side)).map(drop)
     }
 
-    /// The store in a server's folder, whose path must stay valid.
-    pub fn open(folder: &Path, setup: &Setup, side: Side) -> Result<Self> {
+    /// The store in a server's folder, whose path must stay valid. Nothing is read yet.
+    pub fn open(folder: &Path, setup: &Setup, side: Side) -> Self {
         let shares = Box::new(Segments::new(folder.join(SHARES), setup, side));
-        Ok(Self { catalogue: Catalogue::open(Some(folder.join(CATALOGUE)))?, shares })
+        Self {
+            catalogue: Catalogue::new(Some(folder.join(CATALOGUE)), (setup.gallery, side)),
+            shares,
+        }
     }
 
     /// An empty store that touches no disk.
-    pub fn in_memory(setup: &Setup) -> Result<Self> {
+    pub fn in_memory(setup: &Setup, side: Side) -> Result<Self> {
         let shares = Box::new(MemoryShares::new(record_bytes(&setup.spec)));
-        Ok(Self { catalogue: Catalogue::create(None)?, shares })
+        Ok(Self { catalogue: Catalogue::create(None, (setup.gallery, side))?, shares })
     }
 
     fn leftovers(&self) -> Result<Leftovers> {

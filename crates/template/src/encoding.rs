@@ -11,8 +11,8 @@ use crate::{Metric, SpecBuilder};
 /// A vector normalised in float32 is longer than 1 by about 1e-7, and still counts as of length 1.
 pub(crate) const NORM_SLACK: f64 = 1.0 + 1e-6;
 const COSINE_SCALE: f64 = (1 << 14) as f64;
-/// The fewest quantisation steps that a distance bound may span.
-const MIN_STEPS: f64 = 1024.0;
+/// A length is well resolved if it spans this many quantisation steps.
+pub(crate) const MIN_STEPS: f64 = 1024.0;
 /// With no `max_norm`, templates may be this many times longer than the bound suggests.
 const DEFAULT_HEADROOM: f64 = 8192.0;
 /// The longest templates that 64 bits hold with no scaling down, which keeps integers exact.
@@ -50,6 +50,9 @@ pub struct Encoding {
     pub comparison_bits: u32,
     /// The smallest ring with that many bits.
     pub ring: Ring,
+    /// Whether the bound spans so few steps that short vectors, unless they are exact, would be
+    /// rounded beyond use. Those are then refused.
+    pub coarse: bool,
     /// Decisions can differ from those on real numbers only this close to the bound.
     pub rounding_bound: f64,
 }
@@ -86,11 +89,11 @@ impl Encoding {
             -limit * limit,
             limit * limit
         );
-        let scale = choose_scale(spec, limit, |_| true);
+        let (scale, coarse) = choose_scale(spec, limit, bound.abs().sqrt());
         let (span, rounding) =
             (span(spec.dim, limit, scale), product_rounding(spec.dim, limit, scale));
         let encoding = Self::new(scale, false, product_threshold(bound, scale), span, rounding);
-        Ok(Self { norm_limit: Some(limit), ..encoding })
+        Ok(Self { norm_limit: Some(limit), coarse, ..encoding })
     }
 
     fn distance(spec: &SpecBuilder, bound: f64) -> Result<Self> {
@@ -103,16 +106,16 @@ impl Encoding {
              apart, so everyone would match; correct one of the two",
             2.0 * limit
         );
-        let fine_enough = |scale| scale * bound >= MIN_STEPS;
-        let scale = choose_scale(spec, limit, fine_enough);
+        let (scale, coarse) = choose_scale(spec, limit, bound);
         ensure!(
-            scale >= 1.0 || fine_enough(scale),
+            scale >= 1.0 || !coarse,
             InvalidSpec,
             "max_norm is too large to tell distances as small as {bound:?}; lower it"
         );
         let (span, rounding) = (span(spec.dim, limit, scale), (spec.dim as f64).sqrt() / scale);
         Ok(Self {
             norm_limit: Some(limit),
+            coarse,
             threshold: -greatest_square(scale * bound),
             ..Self::new(scale, true, 0.0, span, rounding)
         })
@@ -123,6 +126,7 @@ impl Encoding {
         Self {
             scale,
             norm_limit: None,
+            coarse: false,
             subtracts_norms,
             threshold: threshold as i64,
             comparison_bits,
@@ -138,9 +142,9 @@ fn span(dim: usize, limit: f64, scale: f64) -> f64 {
     (4.0 * radius * radius).ceil()
 }
 
-/// The largest scale for 32 bits if the user has bounded the norm, integers stay exact and the
-/// result is fine enough; else the largest for 64.
-fn choose_scale(spec: &SpecBuilder, limit: f64, fine_enough: impl Fn(f64) -> bool) -> f64 {
+/// The largest scale for 32 bits if the user has bounded the norm, integers stay exact and `length`
+/// is well resolved; else the largest for 64. Also whether even that is coarse.
+fn choose_scale(spec: &SpecBuilder, limit: f64, length: f64) -> (f64, bool) {
     let largest = |ring: Ring| {
         let mut scale = f64::from_bits((1023 + 300) << 52);
         while span(spec.dim, limit, scale) >= (1u64 << (ring.bits() - 1)) as f64 {
@@ -149,8 +153,9 @@ fn choose_scale(spec: &SpecBuilder, limit: f64, fine_enough: impl Fn(f64) -> boo
         scale
     };
     let narrow = largest(Ring::Bits32);
-    let fits = spec.max_norm.is_some() && narrow >= 1.0 && fine_enough(narrow);
-    if fits { narrow } else { largest(Ring::Bits64) }
+    let fits = spec.max_norm.is_some() && narrow >= 1.0 && narrow * length >= MIN_STEPS;
+    let scale = if fits { narrow } else { largest(Ring::Bits64) };
+    (scale, scale * length < MIN_STEPS)
 }
 
 /// A generous limit on templates whose bound suggests lengths of about `length`.

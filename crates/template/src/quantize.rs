@@ -7,7 +7,7 @@ use std::fmt;
 
 use veilmatch_base::{Error, ErrorKind, Result, Secret, ensure};
 
-use crate::encoding::NORM_SLACK;
+use crate::encoding::{MIN_STEPS, NORM_SLACK};
 use crate::{Metric, Spec};
 
 /// A number that a template can be made of.
@@ -31,6 +31,8 @@ pub enum Fault {
     BeyondMaxNorm(f64),
     /// It is longer than this limit, which stands in for a `max_norm`.
     BeyondLimit(f64),
+    /// It is so far below this limit that rounding would leave little of it.
+    FarBelowLimit(f64),
 }
 
 impl Fault {
@@ -50,6 +52,11 @@ impl fmt::Display for Fault {
             Self::BeyondMaxNorm(norm) => {
                 write!(f, "its norm is beyond the gallery's bound (max_norm {norm:?})")
             }
+            Self::FarBelowLimit(limit) => write!(
+                f,
+                "it would be lost in rounding, because the gallery makes room for norms up to \
+                 {limit:?}; create the gallery with a max_norm near the templates' own"
+            ),
             Self::BeyondLimit(limit) => write!(
                 f,
                 "its norm is beyond the gallery's bound of {limit:?}; create the gallery with a \
@@ -177,9 +184,13 @@ impl Quantizer<'_> {
             vector = whitened;
             norm = dot(vector, vector).sqrt();
         }
-        match beyond(norm, encoding.norm_limit) {
-            Some(limit) => Err(Fault::BeyondLimit(limit)),
-            None => Ok((vector, encoding.scale)),
+        if let Some(limit) = beyond(norm, encoding.norm_limit) {
+            return Err(Fault::BeyondLimit(limit));
+        }
+        let rounds = |entry: &f64| (entry * encoding.scale).fract() != 0.0;
+        match encoding.norm_limit.filter(|_| encoding.coarse && norm * encoding.scale < MIN_STEPS) {
+            Some(limit) if vector.iter().any(rounds) => Err(Fault::FarBelowLimit(limit)),
+            _ => Ok((vector, encoding.scale)),
         }
     }
 }

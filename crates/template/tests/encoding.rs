@@ -96,6 +96,18 @@ fn bad_vectors_are_refused_by_cause() {
 }
 
 #[test]
+fn a_loose_max_norm_never_rounds_templates_away() {
+    let (x, y) = (of_length(&[1.0, 2.0, 3.0], 1.0), of_length(&[3.0, -2.0, 1.0], 1.0));
+    for (metric, bound) in [(Metric::Euclidean, 0.6), (Metric::InnerProduct, 0.9)] {
+        let usable = spec(3, metric, bound, Some(1e4)).build().unwrap();
+        assert!(matches(&usable, &x, &x) && !matches(&usable, &x, &y));
+        let hopeless = spec(3, metric, bound, Some(1e9)).build().unwrap();
+        assert_eq!(hopeless.quantizer().quantize(&x), Err(Fault::FarBelowLimit(1e9)));
+        assert_eq!(hopeless.quantizer().quantize(&[1, 2, 3]), Ok(&[1, 2, 3][..]));
+    }
+}
+
+#[test]
 fn senseless_specs_are_refused() {
     use Metric::*;
     for builder in [

@@ -4,7 +4,7 @@ use std::{panic, thread};
 
 use futures_lite::future::{block_on, zip};
 use veilmatch_base::{Channel, Error, ErrorKind, Frame, Nonce, Result};
-use veilmatch_gallery::{Access, Client, Dealer, DealerKey, Server, Setup, Side, Transport};
+use veilmatch_gallery::{Access, Client, Dealer, Server, Setup, Side, Transport};
 use veilmatch_store::LocalStore;
 use veilmatch_template::Spec;
 
@@ -17,12 +17,16 @@ pub struct Embedded {
 }
 
 pub fn in_memory(spec: Spec) -> Result<Client> {
-    let setup = Setup::fresh(spec);
+    let (setup, key) = Setup::fresh(spec);
     let server = |side| {
-        Ok::<_, Error>(Server::new(side, setup.clone(), Box::new(LocalStore::in_memory(&setup)?)))
+        Ok::<_, Error>(Server::new(
+            side,
+            setup.clone(),
+            Box::new(LocalStore::in_memory(&setup, side)?),
+        ))
     };
     let servers = [server(Side::A)?, server(Side::B)?];
-    let dealer = Dealer::new(setup.clone(), DealerKey::fresh());
+    let dealer = Dealer::new(setup.clone(), key)?;
     Client::connect(setup, Box::new(Embedded { servers, dealer, locks: Locks::in_memory() }))
 }
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use veilmatch_base::{Error, ErrorKind, Result, bail, ensure};
-use veilmatch_gallery::{Access, Client, Dealer, DealerKey, Server, Setup, Side};
+use veilmatch_gallery::{Access, Client, Dealer, Server, Setup, Side};
 use veilmatch_store::files::{self, At};
 use veilmatch_store::{LocalStore, Manifest};
 use veilmatch_template::Spec;
@@ -36,7 +36,7 @@ pub fn create(folder: &Path, spec: Spec) -> Result<()> {
     if !marker.exists() {
         files::create_file(marker, &[])?;
     }
-    let created = clear_parties(folder).and_then(|()| create_parties(folder, Setup::fresh(spec)));
+    let created = clear_parties(folder).and_then(|()| create_parties(folder, spec));
     if created.is_err() && clear_parties(folder).is_err() {
         return created;
     }
@@ -70,14 +70,14 @@ pub fn open(folder: &Path) -> Result<Client> {
              from one backup",
             folder.display()
         );
-        let store = LocalStore::open(&folder.join(name), &own, side)?;
+        let store = LocalStore::open(&folder.join(name), &own, side);
         Ok(Server::new(side, own, Box::new(store)))
     };
     let locks = Locks::in_folder(folder.join(LOCKS));
-    let reading = locks.lock(Access::Read)?;
+
     let servers = [server(Side::A)?, server(Side::B)?];
-    drop(reading);
-    let dealer = Dealer::new(setup.clone(), key);
+
+    let dealer = Dealer::new(setup.clone(), key)?;
     Client::connect(setup, Box::new(Embedded { servers, dealer, locks }))
 }
 
@@ -118,12 +118,13 @@ fn check_free(folder: &Path) -> Result<()> {
     Ok(())
 }
 
-fn create_parties(folder: &Path, setup: Setup) -> Result<()> {
+fn create_parties(folder: &Path, spec: Spec) -> Result<()> {
+    let (setup, key) = Setup::fresh(spec);
     for (name, side) in SERVERS.into_iter().zip(Side::BOTH) {
         Manifest::Server(setup.clone(), side).create(&folder.join(name))?;
-        LocalStore::create(&folder.join(name))?;
+        LocalStore::create(&folder.join(name), &setup, side)?;
     }
-    Manifest::Dealer(setup, DealerKey::fresh()).create(&folder.join(DEALER))
+    Manifest::Dealer(setup, key).create(&folder.join(DEALER))
 }
 
 fn clear_parties(folder: &Path) -> Result<()> {

@@ -6,11 +6,13 @@ use std::fs::{File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
+use std::thread::{self, ThreadId};
+use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
 use veilmatch_base::{Result, bail, ensure};
 use veilmatch_gallery::Access;
-use veilmatch_kernels::system::Process;
+use veilmatch_kernels::system::{Process, Uninherited};
 use veilmatch_store::files::{self, At};
 
 /// Held by the one who is changing the gallery.
@@ -40,17 +42,17 @@ enum Kind {
     Memory { change: Arc<Mutex<()>>, state: Arc<RwLock<()>> },
 }
 
-/// How many locks this process holds or waits for.
+/// The threads that hold or wait for a lock.
 struct Users {
     process: Process,
-    count: usize,
+    threads: Vec<(ThreadId, Access)>,
 }
 
-/// Counts one user for as long as it lives.
-struct User(Arc<Mutex<Users>>);
-
-/// Closing the file would not do: a child that was forked meanwhile keeps it open.
-struct FileLock(File, Process);
+/// Is among the users for as long as it lives.
+struct User {
+    users: Arc<Mutex<Users>>,
+    entry: (ThreadId, Access),
+}
 
 impl Locks {
     /// Locks on the files in `folder`, which are made if they are missing.
@@ -63,11 +65,14 @@ impl Locks {
     }
 
     fn new(kind: Kind) -> Self {
-        Self { kind, users: Arc::new(Mutex::new(Users { process: Process::current(), count: 0 })) }
+        Self {
+            kind,
+            users: Arc::new(Mutex::new(Users { process: Process::current(), threads: Vec::new() })),
+        }
     }
 
     pub fn lock(&self, access: Access) -> Result<Held> {
-        let user = self.enter()?;
+        let user = self.enter(access)?;
         let held: Held = match (&self.kind, access) {
             (Kind::Files(folder), Access::Change) => {
                 Box::new(wait(&folder.join(CHANGE), File::lock)?)
@@ -85,14 +90,14 @@ impl Locks {
     }
 
     pub fn try_lock_change(&self) -> Result<Option<Held>> {
-        let user = self.enter()?;
+        let user = self.enter(Access::Change)?;
         let held: Option<Held> = match &self.kind {
             Kind::Memory { change, .. } => change.try_lock_arc().map(|held| Box::new(held) as Held),
             Kind::Files(folder) => {
                 let path = &folder.join(CHANGE);
                 let file = open(path)?;
                 match file.try_lock() {
-                    Ok(()) => Some(Box::new(FileLock(file, Process::current()))),
+                    Ok(()) => Some(Box::new(file)),
                     Err(TryLockError::WouldBlock) => None,
                     Err(TryLockError::Error(cause)) => return Err(cause).at(path),
                 }
@@ -101,49 +106,53 @@ impl Locks {
         Ok(held.map(|held| Box::new((held, user)) as Held))
     }
 
-    /// A fork copies no other thread, so what one of them was in the middle of stays half done.
-    fn enter(&self) -> Result<User> {
-        let users = self.users.try_lock_for(std::time::Duration::from_secs(10));
-        let Some(mut users) = users.filter(|users| users.count == 0 || users.process.is_current())
+    fn enter(&self, access: Access) -> Result<User> {
+        // A fork copies no other thread, so what one of them was in the middle of stays half done.
+        let users = self.users.try_lock_for(Duration::from_secs(10));
+        let Some(mut users) =
+            users.filter(|users| users.threads.is_empty() || users.process.is_current())
         else {
             bail!(
                 Usage,
                 "this process was forked while the gallery was in use; open it again here"
             );
         };
-        *users = Users { process: Process::current(), count: users.count + 1 };
-        Ok(User(self.users.clone()))
+        let entry = (thread::current().id(), access);
+        ensure!(
+            access != Access::Change || !users.threads.contains(&entry),
+            Usage,
+            "this thread is in the middle of an enrolment; finish it before the next change"
+        );
+        users.process = Process::current();
+        users.threads.push(entry);
+        Ok(User { users: self.users.clone(), entry })
     }
 }
 
 impl Drop for User {
     fn drop(&mut self) {
-        self.0.lock().count -= 1;
-    }
-}
-
-impl Drop for FileLock {
-    fn drop(&mut self) {
-        if self.1.is_current() {
-            self.0.unlock().ok();
-        }
+        let threads = &mut self.users.lock().threads;
+        threads
+            .iter()
+            .position(|entry| *entry == self.entry)
+            .map(|index| threads.swap_remove(index));
     }
 }
 
 /// Each lock gets its own opening of the file, and so excludes other threads too. Reading is
 /// enough, which lets a gallery be searched on a read-only disk.
-fn open(path: &Path) -> Result<File> {
-    match File::open(path) {
+fn open(path: &Path) -> Result<Uninherited> {
+    Uninherited::open(|| match File::open(path) {
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => {
             // Backups often leave out empty files and folders. If this fails, so does the next.
             path.parent().map(files::create_folder);
             files::private().create(true).open(path).at(path)
         }
         opened => opened.at(path),
-    }
+    })
 }
 
-fn wait(path: &Path, lock: fn(&File) -> io::Result<()>) -> Result<FileLock> {
+fn wait(path: &Path, lock: fn(&File) -> io::Result<()>) -> Result<Uninherited> {
     let file = open(path)?;
     while let Err(cause) = lock(&file) {
         if cause.kind() != io::ErrorKind::Interrupted {
@@ -152,5 +161,5 @@ fn wait(path: &Path, lock: fn(&File) -> io::Result<()>) -> Result<FileLock> {
         let give_up = INTERRUPT_CHECK.get().is_some_and(|check| check());
         ensure!(!give_up, Usage, "interrupted while waiting for another user of the gallery");
     }
-    Ok(FileLock(file, Process::current()))
+    Ok(file)
 }

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use veilmatch_base::{
-    Compute, Error, ErrorKind, Meter, Nonce, Party, Phase, Result, Route, Secret, ensure,
+    Compute, Error, ErrorKind, Meter, Nonce, Party, Phase, Result, Route, Secret,
 };
 use veilmatch_kernels::Word;
 use veilmatch_mpc::{Seed, Side, share};
@@ -12,6 +12,7 @@ use super::{Access, Client, Costs};
 use crate::State;
 use crate::messages::{Facts, Operation, Reply, Request};
 use crate::setup::in_ring;
+use crate::storage::check_agreement;
 
 /// What both servers said.
 pub struct Answer {
@@ -88,11 +89,7 @@ impl Client {
 
         let ((mut a, bits_a), (mut b, bits_b)) =
             both(a.read::<Reply>(from_a), b.read::<Reply>(from_b))?;
-        ensure!(
-            a.state == b.state && a.facts == b.facts && bits_a.len() == bits_b.len(),
-            Corrupt,
-            "the servers' catalogues disagree, so one is damaged; restore both from one backup"
-        );
+        check_agreement(a.state == b.state && a.facts == b.facts && bits_a.len() == bits_b.len())?;
         // A reply cannot count its own size.
         a.cost.online.sent += received[0];
         b.cost.online.sent += received[1];

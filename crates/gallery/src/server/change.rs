@@ -17,6 +17,7 @@ use super::Server;
 use super::session::{Session, Share};
 use crate::layout::MAX_SLOTS;
 use crate::messages::{Existing, Goods, MaskedVectors, Order, TemplateMasks, Vote, max_rows};
+use crate::storage::check_agreement;
 use crate::{Change, Ids, Run, State};
 
 /// Templates that are in the store, but not yet in the gallery.
@@ -155,7 +156,9 @@ impl Server {
     ) -> Result<()> {
         let (base, added, erased) = (staging.base, staging.ids.len() as u64, removed.len() as u64);
         let removed = ranges(removed);
-        let content = (base.history, staging.change, &staging.runs, &staging.ids, &removed);
+        // Erasure frees whatever lies between the runs that remain, so those must agree too.
+        let runs = if removed.is_empty() { Vec::new() } else { self.store.runs()? };
+        let content = (base.history, staging.change, &staging.runs, &staging.ids, &removed, runs);
         let next = State {
             version: base.version + 1,
             history: digest("veilmatch gallery history", &content),
@@ -169,11 +172,7 @@ impl Server {
         if self.side == Side::B {
             session.peer.send(&Vote(next)).await?;
         }
-        ensure!(
-            session.peer.receive::<Vote>().await?.0 == next,
-            Corrupt,
-            "the servers' catalogues disagree, so one is damaged; restore both from one backup"
-        );
+        check_agreement(session.peer.receive::<Vote>().await?.0 == next)?;
         self.store.commit()?;
         if self.side == Side::A {
             session.peer.send(&Vote(next)).await?;

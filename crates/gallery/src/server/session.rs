@@ -10,6 +10,7 @@ use veilmatch_mpc::{Seed, Side, share};
 
 use crate::Standing;
 use crate::messages::Hello;
+use crate::storage::check_agreement;
 
 pub struct Session<'a> {
     pub side: Side,
@@ -60,11 +61,7 @@ impl Session<'_> {
             Unsettled,
             "a change to the gallery was cut short; try again to have it finished"
         );
-        ensure!(
-            hello.layout == layout,
-            Corrupt,
-            "the servers' catalogues disagree, so one is damaged; restore both from one backup"
-        );
+        check_agreement(hello.layout == layout)?;
         Ok(hello.tickets)
     }
 
