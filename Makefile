@@ -1,0 +1,56 @@
+# Needs Python 3.11+, Rust and a C compiler. All else is installed inside the checkout.
+
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+# One interpreter for cargo and maturin alike, or each would rebuild the other's bindings.
+export PYO3_PYTHON := $(CURDIR)/$(BIN)/python
+
+.PHONY: demo test lint bench test-emulated build clean
+
+demo: build
+	@$(BIN)/veilmatch demo
+
+test: build $(VENV)/.tools
+	cargo test --workspace --exclude veilmatch-python --locked
+	$(BIN)/python -m pytest
+
+lint: build $(VENV)/.tools
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets --locked -- -D warnings
+	$(BIN)/ruff format --check
+	$(BIN)/ruff check
+	$(BIN)/mypy
+
+# The peers are optional: the report names any that is missing.
+bench: build
+	-$(PIP) faiss-cpu
+	-$(PIP) --only-binary sycret sycret
+	$(BIN)/veilmatch bench
+
+# Runs the kernels of other processors under qemu; docs/development.md says what it needs.
+test-emulated:
+	scripts/test-emulated.sh
+
+# Cargo knows what is out of date, so this always asks it.
+build: $(VENV)/.runtime
+	@echo "Building veilmatch (a few minutes the first time)" >&2
+	@VIRTUAL_ENV="$(CURDIR)/$(VENV)" env -u CONDA_PREFIX \
+		$(BIN)/maturin develop --release --locked --quiet > $(VENV)/build.log 2>&1 \
+		|| { cat $(VENV)/build.log >&2; exit 1; }
+
+$(VENV)/.runtime: constraints.txt
+	@command -v cargo > /dev/null || { echo "Rust is missing: see https://rustup.rs" >&2; exit 1; }
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' \
+		|| { echo "Python 3.11+ is needed: try make PYTHON=python3.11" >&2; exit 1; }
+	$(PYTHON) -m venv $(VENV)
+	$(PIP) maturin numpy rich typer
+	@touch $@
+
+$(VENV)/.tools: $(VENV)/.runtime
+	$(PIP) hypothesis mypy pytest ruff
+	@touch $@
+
+clean:
+	rm -rf $(VENV) target python/veilmatch/_core.*.so
