@@ -16,6 +16,7 @@ use crate::tables::{Failure, Note, Outcome, SCHEMA, Tables};
 /// A rollback journal, not a write-ahead log: a reader then writes nothing, so a gallery on a full
 /// or read-only disk still answers, and no log keeps an id that was removed.
 const PRAGMAS: &str = "
+    PRAGMA page_size = 4096;
     PRAGMA journal_mode = TRUNCATE;
     PRAGMA synchronous = FULL;
     PRAGMA fullfsync = ON;
@@ -25,6 +26,8 @@ const PRAGMAS: &str = "
     PRAGMA temp_store = MEMORY;
     PRAGMA cache_size = -32768;
 ";
+
+const PAGE_BYTES: u64 = 4096;
 
 pub struct Catalogue {
     /// None for one in memory.
@@ -111,6 +114,12 @@ impl Catalogue {
             "{} belongs to another gallery or server; if the gallery was replaced, open it again",
             self.name().display()
         );
+        // SQLite would fill a short last page with zeros. It has undone a torn write by now.
+        if let Some(path) = &self.path
+            && !path.metadata().at(path)?.len().is_multiple_of(PAGE_BYTES)
+        {
+            return Err(Error::corrupt(path.display(), "it is truncated"));
+        }
         Ok(connected)
     }
 

@@ -41,7 +41,13 @@ pub fn create(folder: &Path, spec: Spec) -> Result<()> {
         return created;
     }
     fs::remove_file(marker).at(marker)?;
-    files::sync_parent(marker).and(created)
+    created?;
+    files::sync_parent(marker).map_err(|error| {
+        Error::new(
+            error.kind(),
+            format!("the gallery was created, but may not survive a power cut: {error}"),
+        )
+    })
 }
 
 pub fn open(folder: &Path) -> Result<Client> {

@@ -144,8 +144,11 @@ impl Drop for User {
 fn open(path: &Path) -> Result<Uninherited> {
     Uninherited::open(|| match File::open(path) {
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => {
-            // Backups often leave out empty files and folders. If this fails, so does the next.
-            path.parent().map(files::create_folder);
+            // Backups often leave out empty files and folders.
+            if let Some(folder) = path.parent() {
+                files::create_folder(folder)
+                    .or_else(|error| if folder.is_dir() { Ok(()) } else { Err(error) })?;
+            }
             files::private().create(true).open(path).at(path)
         }
         opened => opened.at(path),
