@@ -133,7 +133,7 @@ def test_removal_erases_the_shares_and_the_id(tmp_path, id, others):
     assert found(gallery, [id, f"{id}/2", f"{id}/3", *kept[:3]]) == kept[:3]
 
 
-def test_no_id_outlives_its_removal_from_a_busy_catalogue(tmp_path):
+def test_no_id_outlives_a_large_removal_from_a_busy_catalogue(tmp_path):
     rng, gallery = np.random.default_rng(0), create(tmp_path)
     ids = [f"<{number:05}{'x' * (number % 23)}>" for number in rng.permutation(6000)]
     for batch in np.array_split(ids, 6):

@@ -16,67 +16,82 @@ pub struct Error {
     message: String,
 }
 
-/// The cause of an [`Error`]. New causes go last: the order is part of the wire format.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub enum ErrorKind {
-    /// A dimension, metric or bound that makes no sense.
-    InvalidSpec,
-    /// A template or probe that the gallery cannot hold.
-    InvalidTemplate,
-    /// An id that is empty, too long or not plain text.
-    InvalidId,
-    /// An id that is not enrolled.
-    UnknownId,
-    /// An id that is enrolled already.
-    DuplicateId,
-    /// More than a stated limit allows.
-    Limit,
-    /// A kernel or thread count that cannot be used.
-    InvalidSetting,
-    /// Something is in the way of a new gallery.
-    GalleryExists,
-    /// There is no gallery at the path.
-    GalleryNotFound,
-    /// Stored by a newer release.
-    UnsupportedFormat,
-    /// Stored data is damaged or missing.
-    Corrupt,
-    /// The parties hold different galleries, or different versions of one.
-    OutOfSync,
-    /// A change was cut short, and the servers have yet to finish or undo it.
-    Unsettled,
-    /// The operating system refused: a full disk, a permission, no memory.
-    Storage,
-    /// A message that the protocol does not allow.
-    Protocol,
-    /// The other end of a link went away.
-    Unavailable,
-    /// A call that is not allowed in this state.
-    Usage,
+macro_rules! kinds {
+    ($($(#[$doc:meta])* $kind:ident = $code:literal,)*) => {
+        /// The cause of an [`Error`]. New causes go last: the order is part of the wire format.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+        #[non_exhaustive]
+        pub enum ErrorKind {
+            $($(#[$doc])* $kind,)*
+        }
+
+        impl ErrorKind {
+            /// The stable name of this cause.
+            pub fn code(self) -> &'static str {
+                match self {
+                    $(Self::$kind => $code,)*
+                }
+            }
+
+            /// The cause with this name.
+            pub fn from_code(code: &str) -> Option<Self> {
+                [$(Self::$kind),*].into_iter().find(|kind| kind.code() == code)
+            }
+        }
+    };
 }
 
-impl ErrorKind {
-    /// The stable name of this cause.
-    pub fn code(self) -> &'static str {
-        match self {
-            Self::InvalidSpec => "invalid-spec",
-            Self::InvalidTemplate => "invalid-template",
-            Self::InvalidId => "invalid-id",
-            Self::UnknownId => "unknown-id",
-            Self::DuplicateId => "duplicate-id",
-            Self::Limit => "limit",
-            Self::InvalidSetting => "invalid-setting",
-            Self::GalleryExists => "gallery-exists",
-            Self::GalleryNotFound => "gallery-not-found",
-            Self::UnsupportedFormat => "unsupported-format",
-            Self::Corrupt => "corrupt",
-            Self::OutOfSync | Self::Unsettled => "out-of-sync",
-            Self::Storage => "storage",
-            Self::Protocol | Self::Unavailable => "protocol",
-            Self::Usage => "usage",
-        }
-    }
+kinds! {
+    /// A dimension, metric or bound that makes no sense.
+    InvalidSpec = "invalid-spec",
+    /// A template or probe that the gallery cannot hold.
+    InvalidTemplate = "invalid-template",
+    /// An id that is empty, too long or not plain text.
+    InvalidId = "invalid-id",
+    /// An id that is not enrolled.
+    UnknownId = "unknown-id",
+    /// An id that is enrolled already.
+    DuplicateId = "duplicate-id",
+    /// More than a stated limit allows.
+    Limit = "limit",
+    /// A kernel or thread count that cannot be used.
+    InvalidSetting = "invalid-setting",
+    /// Something is in the way of a new gallery.
+    GalleryExists = "gallery-exists",
+    /// There is no gallery at the path.
+    GalleryNotFound = "gallery-not-found",
+    /// Stored by a newer release.
+    UnsupportedFormat = "unsupported-format",
+    /// Stored data is damaged or missing.
+    Corrupt = "corrupt",
+    /// The parties hold different galleries, or different versions of one.
+    OutOfSync = "out-of-sync",
+    /// A change was cut short, and the servers have yet to finish or undo it.
+    Unsettled = "unsettled",
+    /// The operating system refused: a full disk, a permission, no memory.
+    Storage = "storage",
+    /// A message that the protocol does not allow.
+    Protocol = "protocol",
+    /// A party is down, out of reach, or went away.
+    Unavailable = "unavailable",
+    /// A call that is not allowed in this state.
+    Usage = "usage",
+    /// A configuration, card or key file that cannot be used.
+    InvalidConfig = "invalid-config",
+    /// A credential that is missing, unknown or revoked.
+    Unauthenticated = "unauthenticated",
+    /// A credential that lacks the role.
+    Forbidden = "forbidden",
+    /// The client has used up its queries.
+    OverBudget = "over-budget",
+    /// The id has failed too many verifications.
+    Locked = "locked",
+    /// A request id that was used for something else.
+    Conflict = "conflict",
+    /// A sealed probe that is damaged, stale, used or meant for something else.
+    InvalidEnvelope = "invalid-envelope",
+    /// The server has too much to do, or another change is under way.
+    Busy = "busy",
 }
 
 impl Error {

@@ -4,6 +4,7 @@ pub mod codec;
 mod compute;
 mod cost;
 mod error;
+pub mod interrupt;
 mod link;
 mod secret;
 

@@ -25,26 +25,29 @@ use crate::setup::in_ring;
 /// Skews are expanded this many bytes at a time, so that they never leave the cache.
 const TILE_BYTES: usize = 64 << 10;
 
-/// The dealer's one secret. With either server's store it gives away every template.
+/// The dealer's secrets: a key, which with either server's store gives away every template, and the
+/// threshold, which no other party needs.
 #[derive(Serialize, Deserialize)]
-pub struct DealerKey(Box<[u8; 32]>);
+pub struct DealerKey {
+    key: Box<[u8; 32]>,
+    threshold: i64,
+}
 
 impl DealerKey {
-    /// A key from the operating system.
-    pub fn fresh() -> Self {
-        Self(Box::new(random()))
+    pub(crate) fn fresh(threshold: i64) -> Self {
+        Self { key: Box::new(random()), threshold }
     }
 
     /// The name of the one gallery that this key deals for.
     pub(crate) fn gallery(&self) -> Nonce {
-        let name = blake3::derive_key("veilmatch gallery name", &*self.0);
+        let name = blake3::derive_key("veilmatch gallery name", &*self.key);
         Nonce(std::array::from_fn(|i| name[i]))
     }
 }
 
 impl Drop for DealerKey {
     fn drop(&mut self) {
-        self.0.zeroize();
+        self.key.zeroize();
     }
 }
 
@@ -108,6 +111,12 @@ impl Dealer {
                 ensure!(allowed.contains(&templates), Limit, "an order for {templates} templates");
                 in_ring!(self.setup.spec, W => self.mask::<W>(servers, compute.backend, templates).await)
             }
+            Goods::Refresh { runs } => {
+                let layout = Layout::new(runs)?;
+                let allowed = 1..=max_rows(self.setup.spec.dim());
+                ensure!(allowed.contains(&layout.rows()), Limit, "an order to refresh too much");
+                in_ring!(self.setup.spec, W => self.refresh::<W>(servers, compute.backend, &layout).await)
+            }
             Goods::Searches { runs, searches } => {
                 let (layout, searches) = (Layout::new(runs)?, searches as usize);
                 ensure!(
@@ -129,16 +138,48 @@ impl Dealer {
         backend: Backend,
         templates: usize,
     ) -> Result<()> {
-        let (dim, stride) = (self.setup.spec.dim(), self.skew_stride::<W>());
         let (batch, seed) = (Nonce::fresh(), Seed::fresh());
-        let mut masks = share::from_seed::<W>(backend, &seed, templates * dim);
-        let mut skews = Secret::<W>::zeroed(templates * stride / W::BYTES);
-        self.skews(backend, batch, 0, stride, skews.bytes_mut());
-        for (mask, skew) in masks.chunks_mut(dim).zip(skews.chunks(stride / W::BYTES)) {
-            share::add(mask, &skew[..dim]);
-        }
+        let mut masks = share::from_seed::<W>(backend, &seed, templates * self.setup.spec.dim());
+        self.apply_skews(backend, batch, 0, &mut masks, share::add);
         servers[0].send(&TemplateMasks { batch, seed: Some(seed) }).await?;
         servers[1].send_with(&TemplateMasks { batch, seed: None }, masks.into()).await
+    }
+
+    /// Deals what takes these templates from their skews to a new batch's, and a mask for each
+    /// squared norm. A adds it and B subtracts it. The new skews hide the old ones in it.
+    async fn refresh<W: Word>(
+        &self,
+        servers: &mut [Link<'_>; 2],
+        backend: Backend,
+        layout: &Layout,
+    ) -> Result<()> {
+        let (dim, rows, batch) = (self.setup.spec.dim(), layout.rows(), Nonce::fresh());
+        let mut steps = Secret::<W>::zeroed(rows * (dim + 1));
+        let (entries, norms) = steps.split_at_mut(rows * dim);
+        Seed::fresh().fill(backend, 0, 0, bytemuck::cast_slice_mut(norms));
+        self.apply_skews(backend, batch, 0, entries, share::add);
+        for (place, run) in layout.tiles(0..rows, rows) {
+            let entries = &mut entries[place * dim..][..run.len as usize * dim];
+            self.apply_skews(backend, run.batch, run.batch_row, entries, share::subtract);
+        }
+        send_to_both(servers, &TemplateMasks { batch, seed: None }, steps.into()).await
+    }
+
+    /// Adds or subtracts the skews of neighbouring templates.
+    fn apply_skews<W: Word>(
+        &self,
+        backend: Backend,
+        batch: Nonce,
+        first_row: u64,
+        rows: &mut [W],
+        apply: fn(&mut [W], &[W]),
+    ) {
+        let (dim, stride) = (self.setup.spec.dim(), self.skew_stride::<W>());
+        let mut skews = Secret::<W>::zeroed(rows.len() / dim * stride / W::BYTES);
+        self.skews(backend, batch, first_row, stride, skews.bytes_mut());
+        for (row, skew) in rows.chunks_mut(dim).zip(skews.chunks(stride / W::BYTES)) {
+            apply(row, &skew[..dim]);
+        }
     }
 
     /// Deals seeds and then keys, a wave at a time, so that its memory does not grow with the rows.
@@ -218,12 +259,17 @@ impl Dealer {
                 backend.products(rows, &search.probe_skew, &mut out[place..][..run.len as usize]);
             }
         }
-        let threshold = W::wrap(spec.encoding().threshold);
+        let threshold = W::wrap(self.key.threshold);
         out.iter_mut().for_each(|product| *product = product.plus(*product).plus(threshold));
     }
 
     fn skews(&self, backend: Backend, batch: Nonce, first_row: u64, stride: usize, out: &mut [u8]) {
-        Seed::derive(&self.key.0, &batch.0).fill(backend, 0, first_row * (stride / 16) as u64, out);
+        Seed::derive(&self.key.key, &batch.0).fill(
+            backend,
+            0,
+            first_row * (stride / 16) as u64,
+            out,
+        );
     }
 
     /// Each template's skew starts on an AES block, so that any one can be expanded alone.

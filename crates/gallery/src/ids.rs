@@ -21,6 +21,12 @@ pub enum IdFault {
 }
 
 impl IdFault {
+    /// Fails unless `id` can be one.
+    pub fn check(id: &str) -> Result<()> {
+        Self::of(id)
+            .map_or(Ok(()), |fault| Err(Error::new(ErrorKind::InvalidId, fault.to_string())))
+    }
+
     /// What is wrong with `id`, if anything.
     pub fn of(id: &str) -> Option<Self> {
         if id.len() > MAX_ID_BYTES {

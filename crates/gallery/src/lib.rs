@@ -26,13 +26,15 @@ mod server;
 mod setup;
 mod storage;
 
-pub use client::{Access, Client, Costs, Enrollment, Identified, Summary, Transport, Verified};
+pub use client::{
+    Access, Client, Costs, Enrollment, Identified, Summary, Transport, Verified, split_probe,
+};
 pub use dealer::{Dealer, DealerKey};
 pub use ids::{IdFault, Ids, MAX_ID_BYTES};
 pub use layout::Run;
-pub use messages::Existing;
+pub use messages::{Existing, Known, Operation};
 pub use record::record_bytes;
-pub use server::Server;
+pub use server::{Incoming, Server, Verdict};
 pub use setup::Setup;
 pub use storage::{Change, Reading, Records, Standing, State, Store};
 pub use veilmatch_mpc::Side;

@@ -9,12 +9,14 @@ use crate::{Ids, Run, Standing, State};
 
 /// The most probes in one request.
 pub const MAX_PROBES: usize = 256;
+/// The most templates, or ids to look up, in one request.
+pub const MAX_IDS: usize = 1 << 13;
 /// The most words of templates or probes in one request.
 pub const MAX_WORDS: usize = 1 << 20;
 
 /// The most templates or probes in one request.
 pub fn max_rows(dim: usize) -> usize {
-    MAX_WORDS / (dim + 1)
+    MAX_IDS.min(MAX_WORDS / (dim + 1))
 }
 
 /// What to do with an id that is enrolled already.
@@ -38,53 +40,70 @@ pub struct Request {
     pub share: Option<Seed>,
 }
 
-/// The part of a request that is the same for both servers.
+/// The part of a request that is the same for both servers. A `change` is named by its author.
 #[derive(Clone, Serialize, Deserialize)]
+#[allow(missing_docs)]
 pub enum Operation {
+    /// Says where the gallery stands.
     Summary,
+    /// Reads everything for damage.
     Check,
+    /// Brings the client's ids up to date.
     Roster(Known),
+    /// Says which of these ids are enrolled.
     Contains(Ids),
-    Prepare {
-        known: Known,
-        queries: u64,
-    },
-    Identify {
-        known: Known,
-        probes: u32,
-    },
-    Verify {
-        id: String,
-    },
-    /// Finishes or undoes a change that was cut short.
-    Settle,
+    /// Adds to the stock of dealt searches.
+    Prepare { known: Known, queries: u64 },
+    /// 1:N.
+    Identify { known: Known, probes: u32 },
+    /// 1:1.
+    Verify { id: String },
+    /// Starts a change. To the servers themselves it is a summary.
+    Begin { change: Nonce },
     /// Adds templates to a change, after the `staged` that it has.
-    Stage {
-        change: Nonce,
-        staged: u64,
-        ids: Ids,
-    },
-    Enroll {
-        change: Nonce,
-        staged: u64,
-        existing: Existing,
-    },
-    Remove {
-        change: Nonce,
-        ids: Ids,
-    },
+    Stage { change: Nonce, staged: u64, ids: Ids },
+    /// Adds every template of the gallery to a change, under new skews.
+    Restage { change: Nonce },
+    /// Ends a change by enrolling what it has staged.
+    Enroll { change: Nonce, staged: u64, existing: Existing },
+    /// Ends a change by removing these ids.
+    Remove { change: Nonce, ids: Ids },
+    /// Finishes or undoes whatever was cut short, and says whether this change was made.
+    Settle { change: Nonce },
+}
+
+impl Operation {
+    /// The change that this is a step of.
+    pub fn change(&self) -> Option<Nonce> {
+        match *self {
+            Self::Begin { change }
+            | Self::Stage { change, .. }
+            | Self::Restage { change }
+            | Self::Enroll { change, .. }
+            | Self::Remove { change, .. }
+            | Self::Settle { change } => Some(change),
+            _ => None,
+        }
+    }
+
+    /// Whether this ends its change, and so must run alone.
+    pub fn ends_change(&self) -> bool {
+        matches!(self, Self::Enroll { .. } | Self::Remove { .. } | Self::Settle { .. })
+    }
 }
 
 /// The state whose ids the client has.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Known {
-    pub history: Digest,
-    pub next_slot: u64,
+    pub(crate) history: Digest,
+    pub(crate) next_slot: u64,
 }
 
 /// From each server to the client. After a search the body is its share of one bit for each row.
 #[derive(Serialize, Deserialize)]
 pub struct Reply {
+    /// A request that is sent again may be run again. Shares from two runs do not go together.
+    pub run: Nonce,
     pub state: State,
     pub facts: Facts,
     pub tidy: bool,
@@ -98,7 +117,9 @@ pub struct Reply {
 pub enum Facts {
     #[default]
     None,
+    /// How many templates a change has staged, or has erased now that it is made.
     Count(u64),
+    Matched(bool),
     Present(Vec<bool>),
     /// All runs, and the ids of the slots that the client does not know.
     Roster(Vec<Run>, Ids),
@@ -123,7 +144,11 @@ pub struct MaskedVectors;
 #[derive(Serialize, Deserialize)]
 pub struct MaskedScores;
 
-/// From B when it has prepared this state, then from A when it has committed it.
+/// Between the servers. The body is a share of a verification's bits.
+#[derive(Serialize, Deserialize)]
+pub struct MatchShares;
+
+/// From B when it has prepared this state; from A when it is the one that A has committed.
 #[derive(Serialize, Deserialize)]
 pub struct Vote(pub State);
 
@@ -138,9 +163,11 @@ pub struct Order {
 pub enum Goods {
     TemplateMasks { templates: u32 },
     Searches { runs: Vec<Run>, searches: u32 },
+    Refresh { runs: Vec<Run> },
 }
 
-/// From the dealer. A gets the seed of its masks, and B gets its masks as the body.
+/// From the dealer. A gets the seed of its masks, and B gets its masks as the body. In a
+/// refresh both get the body.
 #[derive(Serialize, Deserialize)]
 pub struct TemplateMasks {
     pub batch: Nonce,
@@ -175,7 +202,8 @@ tags!(
     Order = 7,
     TemplateMasks = 8,
     Keys = 9,
-    Bill = 10
+    Bill = 10,
+    MatchShares = 12
 );
 
 /// The dealer lends its seeds to the message, as a seed cannot be copied.

@@ -5,7 +5,7 @@
 //! on every read. It also covers whose record this is and which skew it has, so that an intact
 //! record in the wrong place fails too. It guards against accidents, not against the server.
 
-use veilmatch_base::{Error, Result};
+use veilmatch_base::{Error, Result, Secret};
 use veilmatch_kernels::{Backend, Rows, Word};
 use veilmatch_mpc::{Seed, Side};
 use veilmatch_template::Spec;
@@ -78,6 +78,30 @@ impl RecordFormat {
             trailer[..W::BYTES].copy_from_slice(bytemuck::bytes_of(&norms[i]));
             trailer[W::BYTES..].copy_from_slice(&checksum(run, i, sums[i], norms[i]).to_le_bytes());
         }
+    }
+
+    /// Tests the records of `run`, and copies their entries and norms to the start of the slices.
+    pub fn read<W: Word>(
+        &self,
+        backend: Backend,
+        store: &dyn Store,
+        records: &Records,
+        run: Run,
+        (entries, norms): (&mut [W], &mut [W]),
+    ) -> Result<()> {
+        let mut out =
+            bytemuck::cast_slice_mut::<W, u8>(entries).chunks_mut(self.entry_bytes).zip(norms);
+        self.for_each_extent(store, records, run, |_, run, bytes| {
+            // What is tested is a copy, so that nothing can change between the test and the use.
+            let (bytes, mut sums) = (Secret::<u8>::from_bytes(bytes), vec![0; run.len as usize]);
+            backend.checksums(self.entries(&bytes), &self.key, &mut sums);
+            let records = bytes.chunks(self.record_bytes).zip(self.trailers(&bytes));
+            for ((record, (stored_norm, _)), (entries, norm)) in records.zip(&mut out) {
+                entries.copy_from_slice(&record[..self.entry_bytes]);
+                *norm = stored_norm;
+            }
+            self.verify::<W>(store, run, &bytes, &sums)
+        })
     }
 
     /// Tests the records of `run`, given the `sums` of their entries under [`Self::key`].

@@ -1,8 +1,8 @@
 //! What all parties to one gallery agree on from the start.
 
 use serde::{Deserialize, Serialize};
-use veilmatch_base::Nonce;
 use veilmatch_base::codec::{Digest, digest};
+use veilmatch_base::{Nonce, Result};
 use veilmatch_template::Spec;
 
 use crate::DealerKey;
@@ -19,9 +19,9 @@ pub struct Setup {
 
 impl Setup {
     /// The setup of a new gallery, and its dealer's key.
-    pub fn fresh(spec: Spec) -> (Self, DealerKey) {
-        let key = DealerKey::fresh();
-        (Self { gallery: key.gallery(), spec }, key)
+    pub fn fresh(spec: Spec) -> Result<(Self, DealerKey)> {
+        let key = DealerKey::fresh(spec.threshold()?);
+        Ok((Self { gallery: key.gallery(), spec }, key))
     }
 
     /// Every request carries this, so that parties with different setups never compute together.

@@ -16,8 +16,7 @@ pub struct State {
     pub version: u64,
     /// A hash of all of them.
     pub history: Digest,
-    /// The name of the last, by which its author can tell that it was made.
-    pub last_change: Option<Nonce>,
+
     /// The slot that the next template gets.
     pub next_slot: u64,
     /// How many templates there are.
@@ -29,6 +28,8 @@ pub struct State {
 /// The way from one state to the next.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Change {
+    /// The name by which its author can ask whether it was made.
+    pub name: Nonce,
     /// The state afterwards.
     pub next: State,
     /// The new templates, which fill the slots from the old `next_slot`.
@@ -88,6 +89,8 @@ pub trait Store: Send + Sync {
     fn runs_at(&self, slots: &[u64]) -> Result<Vec<Run>>;
     /// At least the records of these runs.
     fn records(&self, runs: &[Run], reading: Reading) -> Result<Records>;
+    /// How many templates the change of this name erased, if it was made.
+    fn outcome(&self, change: Nonce) -> Result<Option<u64>>;
     /// Names the place of a slot's record, for an error.
     fn place_of(&self, slot: u64) -> String;
 

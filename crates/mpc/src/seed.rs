@@ -4,7 +4,7 @@ use std::fmt;
 
 use bytemuck::Pod;
 use serde::{Deserialize, Serialize};
-use veilmatch_base::{Secret, random};
+use veilmatch_base::{Result, Secret, ensure, random};
 use veilmatch_kernels::Backend;
 use zeroize::Zeroize;
 
@@ -17,6 +17,19 @@ impl Seed {
     /// A seed from the operating system.
     pub fn fresh() -> Self {
         Self(Box::new(random()))
+    }
+
+    /// The seed in a message that has no other encoding.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        ensure!(bytes.len() == 16, Protocol, "a seed has 16 bytes, not {}", bytes.len());
+        let mut seed = Self(Box::default());
+        seed.0.copy_from_slice(bytes);
+        Ok(seed)
+    }
+
+    /// Gives the seed up, for such a message.
+    pub fn into_bytes(self) -> Secret<u8> {
+        Secret::from_bytes(&*self.0)
     }
 
     /// The seed that `key` has for `label`.

@@ -103,6 +103,27 @@ impl Gallery {
     fn check(&self, py: Python) -> PyResult<()> {
         detached(py, || self.0.check())
     }
+
+    fn refresh(&self, py: Python) -> PyResult<()> {
+        detached(py, || self.0.refresh())
+    }
+
+    #[getter]
+    fn servers(&self) -> Option<[String; 2]> {
+        self.0.servers()
+    }
+
+    fn challenge(&self, py: Python, id: &str) -> PyResult<String> {
+        detached(py, || self.0.challenge(id))
+    }
+
+    fn verify_sealed(&self, py: Python, id: &str, envelope: &[u8]) -> PyResult<bool> {
+        detached(py, || self.0.verify_sealed(id, envelope))
+    }
+
+    fn unlock(&self, py: Python, id: &str) -> PyResult<()> {
+        detached(py, || self.0.unlock(id))
+    }
 }
 
 #[pyclass(frozen, module = "veilmatch._core")]

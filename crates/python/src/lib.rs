@@ -1,6 +1,7 @@
 //! `veilmatch._core`: thin bindings, typed in `_core.pyi`. The public API is written in Python.
 
 mod convert;
+mod deployment;
 mod gallery;
 mod spec;
 
@@ -45,6 +46,7 @@ fn _core(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("MAX_DIM", veilmatch::MAX_DIM)?;
     module.add("MAX_MAHALANOBIS_DIM", veilmatch::MAX_MAHALANOBIS_DIM)?;
     module.add("MAX_ID_BYTES", veilmatch::MAX_ID_BYTES)?;
+    deployment::register(module)?;
     module.add_class::<spec::Spec>()?;
     module.add_class::<gallery::Gallery>()?;
     module.add_class::<gallery::Enrollment>()?;

@@ -78,6 +78,26 @@ impl Catalogue {
         self.run(slot.insert(connected), work)
     }
 
+    /// Rewrites the file from what it holds now.
+    pub fn rebuild(&self) -> Result<()> {
+        self.transact(|tables| Ok(tables.0.execute_batch("COMMIT; VACUUM; BEGIN")?))
+    }
+
+    /// Writes a consistent copy to a new file, and returns its state.
+    pub fn copy_to(&self, path: &Path) -> Result<State> {
+        files::create_file(path, &[])?;
+        self.transact(|tables| {
+            tables.0.execute_batch("COMMIT")?;
+            // As bytes, since a path need not be UTF-8.
+            tables
+                .0
+                .execute("VACUUM INTO CAST(? AS TEXT)", [path.as_os_str().as_encoded_bytes()])?;
+            Ok(tables.0.execute_batch("BEGIN")?)
+        })?;
+        files::sync(path)?;
+        Self::new(Some(path.to_owned()), self.owner).transact(|tables| tables.state())
+    }
+
     fn run<T>(
         &self,
         connected: &mut Connected,

@@ -42,5 +42,17 @@ pub fn create_file(path: &Path, content: &[u8]) -> Result<()> {
 /// Makes durable that `path` was created or removed.
 pub fn sync_parent(path: &Path) -> Result<()> {
     let parent = path.parent().filter(|parent| parent != &Path::new("")).unwrap_or(Path::new("."));
-    File::open(parent).and_then(|folder| folder.sync_all()).at(parent)
+    sync(parent)
+}
+
+/// Makes a file's or a folder's content durable.
+pub fn sync(path: &Path) -> Result<()> {
+    File::open(path).and_then(|file| file.sync_all()).at(path)
+}
+
+/// Copies a file, with its permissions, durably.
+pub fn copy(from: &Path, to: &Path) -> Result<()> {
+    from.metadata().at(from)?;
+    std::fs::copy(from, to).at(to)?;
+    sync(to).and_then(|()| sync_parent(to))
 }

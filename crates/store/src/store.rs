@@ -1,22 +1,26 @@
 //! The order in which shares and catalogue are written, so that a crash between any two steps
 //! loses nothing.
 
+use std::fs;
 use std::ops::Range;
 use std::path::Path;
 
-use veilmatch_base::{Result, ensure};
+use veilmatch_base::{Nonce, Result, bail, ensure};
 use veilmatch_gallery::{
-    Change, Ids, Reading, Records, Run, Setup, Side, Standing, Store, record_bytes,
+    Change, Ids, Reading, Records, Run, Setup, Side, Standing, State, Store, record_bytes,
 };
 
 use crate::catalogue::Catalogue;
-use crate::files;
+use crate::files::{self, At};
 use crate::segments::Segments;
 use crate::shares::{Erasure, MemoryShares, Shares};
-use crate::tables::Note;
+use crate::tables::{Note, total};
 
 const CATALOGUE: &str = "catalogue.db";
 const SHARES: &str = "shares";
+/// SQLite leaves stale copies of ids in the pages that it reorganises, and only a rebuild clears
+/// them. One is worth its time after erasing a template for every so many that remain.
+const REBUILD_RATIO: u64 = 8;
 
 /// A server's store on this machine.
 pub struct LocalStore {
@@ -44,6 +48,32 @@ impl LocalStore {
     pub fn in_memory(setup: &Setup, side: Side) -> Result<Self> {
         let shares = Box::new(MemoryShares::new(record_bytes(&setup.spec)));
         Ok(Self { catalogue: Catalogue::create(None, (setup.gallery, side))?, shares })
+    }
+
+    /// Copies the store in `from` into the folder `to`, while its server may be running, and
+    /// returns the state of the copy.
+    pub fn copy(from: &Path, to: &Path, setup: &Setup, side: Side) -> Result<State> {
+        let (source, shares) = (Self::open(from, setup, side), &from.join(SHARES));
+        for _ in 0..5 {
+            let state = source.catalogue.copy_to(&to.join(CATALOGUE))?;
+            files::create_folder(&to.join(SHARES))?;
+            let copied = fs::read_dir(shares).at(shares)?.try_for_each(|entry| {
+                let name = entry.at(shares)?.file_name();
+                files::copy(&shares.join(&name), &to.join(SHARES).join(name))
+            });
+            // Enrolment only appends, so the records match the catalogue unless some were erased.
+            let now = source.standing()?.committed;
+            if copied.is_ok() && now.next_slot - now.templates == state.next_slot - state.templates
+            {
+                return Ok(state);
+            } else if now == state {
+                copied?;
+            }
+            fs::remove_dir_all(to.join(SHARES))
+                .and_then(|()| fs::remove_file(to.join(CATALOGUE)))
+                .at(to)?;
+        }
+        bail!(Busy, "templates keep being removed while the gallery is copied; try again later");
     }
 
     fn leftovers(&self) -> Result<Leftovers> {
@@ -96,6 +126,10 @@ impl Store for LocalStore {
         self.shares.read(runs, reading)
     }
 
+    fn outcome(&self, change: Nonce) -> Result<Option<u64>> {
+        self.catalogue.transact(|tables| tables.outcome(change))
+    }
+
     fn place_of(&self, slot: u64) -> String {
         self.shares.place_of(slot)
     }
@@ -139,6 +173,7 @@ impl Store for LocalStore {
             })?;
         }
         let Some(unerased) = unerased else { return Ok(()) };
+        let many = total(&unerased) * REBUILD_RATIO >= self.standing()?.committed.templates;
         let erasures = self.catalogue.transact(|tables| {
             tables.check_runs(&tables.state()?)?;
             let erasure = |slots: Range<u64>| {
@@ -147,6 +182,10 @@ impl Store for LocalStore {
             unerased.into_iter().map(erasure).collect::<Result<Vec<_>, _>>()
         })?;
         self.shares.erase(&erasures)?;
+        if many {
+            // It needs room on the disk, and the removal is whole without it.
+            self.catalogue.rebuild().ok();
+        }
         self.catalogue.transact(|tables| tables.clear_note(Note::Unerased))
     }
 

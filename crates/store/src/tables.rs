@@ -18,6 +18,7 @@ pub const SCHEMA: &str = "
         batch BLOB NOT NULL,
         batch_row INTEGER NOT NULL
     ) STRICT;
+    CREATE TABLE changes (name BLOB PRIMARY KEY, erased INTEGER NOT NULL) STRICT, WITHOUT ROWID;
     CREATE TABLE templates (slot INTEGER PRIMARY KEY, id TEXT NOT NULL) STRICT;
     CREATE INDEX templates_by_id ON templates (id);
 ";
@@ -188,7 +189,14 @@ impl Tables<'_> {
                 slot = run.slots().end;
             }
         }
+        let mut insert = self.0.prepare_cached("INSERT INTO changes VALUES (?, ?)")?;
+        insert.execute(params![change.name.0, total(&change.removed) as i64])?;
         self.set_note(Note::State, &change.next)
+    }
+
+    pub fn outcome(&self, change: Nonce) -> Outcome<Option<u64>> {
+        let mut select = self.0.prepare_cached("SELECT erased FROM changes WHERE name = ?")?;
+        Ok(select.query_one([change.0], |row| count(row, 0)).optional()?)
     }
 
     fn insert_run(&self, run: Run) -> Outcome<()> {
@@ -211,6 +219,11 @@ impl Tables<'_> {
     fn damaged(&self, how: impl Display) -> Failure {
         Error::corrupt(self.1.display(), how).into()
     }
+}
+
+/// The slots in these ranges.
+pub fn total(ranges: &[Range<u64>]) -> u64 {
+    ranges.iter().map(|slots| slots.end - slots.start).sum()
 }
 
 /// Slots and lengths fit 33 bits, so sums of those that are read cannot overflow.

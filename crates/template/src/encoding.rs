@@ -44,8 +44,8 @@ pub struct Encoding {
     pub norm_limit: Option<f64>,
     /// Whether the score is a negated squared distance, or else twice a dot product.
     pub subtracts_norms: bool,
-    /// The least score that matches.
-    pub threshold: i64,
+    /// See [`crate::Spec::threshold`].
+    pub(crate) threshold: i64,
     /// The bits, sign included, that hold any score less the threshold.
     pub comparison_bits: u32,
     /// The smallest ring with that many bits.

@@ -6,6 +6,7 @@ use crate::{Entry, Spec};
 
 /// Whether `probe` matches each of the `templates`, which lie end to end.
 pub fn decide(spec: &Spec, probe: &[impl Entry], templates: &[impl Entry]) -> Result<Vec<bool>> {
+    let threshold = spec.threshold()?.into();
     spec.expect_one_row(probe)?;
     spec.count_rows(templates)?;
     let (mut probes, mut rows) = (spec.quantizer(), spec.quantizer());
@@ -16,7 +17,7 @@ pub fn decide(spec: &Spec, probe: &[impl Entry], templates: &[impl Entry]) -> Re
         .zip(templates.chunks(spec.dim()))
         .map(|(index, row)| {
             let template = rows.quantize(row).map_err(|fault| fault.at_row(index))?;
-            Ok(score(spec, probe, template) >= spec.encoding().threshold.into())
+            Ok(score(spec, probe, template) >= threshold)
         })
         .collect()
 }

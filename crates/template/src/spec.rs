@@ -93,6 +93,7 @@ impl Spec {
             max_distance: None,
             max_norm: None,
             whitening: None,
+            secret_bound: false,
         }
     }
 
@@ -106,14 +107,14 @@ impl Spec {
         self.given.metric
     }
 
-    /// The bound, if the metric is a similarity.
+    /// The bound, if the metric is a similarity and the bound is no secret.
     pub fn min_similarity(&self) -> Option<f64> {
-        self.given.min_similarity
+        self.given.min_similarity.filter(|_| !self.given.secret_bound)
     }
 
-    /// The bound, if the metric is a distance.
+    /// The bound, if the metric is a distance and the bound is no secret.
     pub fn max_distance(&self) -> Option<f64> {
-        self.given.max_distance
+        self.given.max_distance.filter(|_| !self.given.secret_bound)
     }
 
     /// The greatest Euclidean length of a template, if the user gave one.
@@ -130,6 +131,35 @@ impl Spec {
     pub fn encoding(&self) -> &Encoding {
         &self.encoding
     }
+
+    /// The least score that matches. Fails if the bound is a secret.
+    pub fn threshold(&self) -> Result<i64> {
+        ensure!(!self.given.secret_bound, Usage, "only this gallery's dealer knows its bound");
+        Ok(self.encoding.threshold)
+    }
+
+    /// This spec without its bound. Templates are encoded as before, and the encoding still tells
+    /// whether the bound is small beside `max_norm`, or a cosine of exactly 1.
+    pub fn conceal_bound(&self) -> Result<Self> {
+        ensure!(
+            self.encoding.norm_limit.is_none() || self.max_norm().is_some(),
+            InvalidSpec,
+            "with no max_norm the scale follows from the bound, which could then be no secret; \
+             give max_norm"
+        );
+        let mut given = SpecBuilder { secret_bound: true, ..self.given.clone() };
+        let powers_of_two = std::iter::successors(Some(2f64.powi(99)), |bound| Some(bound / 2.0));
+        for bound in powers_of_two.take(400).chain([0.0]) {
+            *given.min_similarity.as_mut().or(given.max_distance.as_mut()).expect("one is set") =
+                bound;
+            if let Ok(encoding) = given.bound().and_then(|bound| Encoding::derive(&given, bound))
+                && (Encoding { threshold: self.encoding.threshold, ..encoding }) == self.encoding
+            {
+                return Ok(Self { given, encoding });
+            }
+        }
+        bail!(InvalidSpec, "this bound is too near the end of its range to be kept secret");
+    }
 }
 
 /// A [`Spec`] that has not been checked.
@@ -141,6 +171,8 @@ pub struct SpecBuilder {
     max_distance: Option<f64>,
     pub(crate) max_norm: Option<f64>,
     pub(crate) whitening: Option<Vec<f64>>,
+    /// The bound here only stands in for the real one, with which it shares its encoding.
+    secret_bound: bool,
 }
 
 impl SpecBuilder {

@@ -38,7 +38,11 @@ fn the_derivation_is_frozen() {
     ] {
         let spec = builder.build().unwrap();
         let e = spec.encoding();
-        assert_eq!((e.scale, e.threshold, e.comparison_bits, e.ring), expected, "{spec:?}");
+        assert_eq!(
+            (e.scale, spec.threshold().unwrap(), e.comparison_bits, e.ring),
+            expected,
+            "{spec:?}"
+        );
     }
 }
 
@@ -108,6 +112,26 @@ fn a_loose_max_norm_never_rounds_templates_away() {
 }
 
 #[test]
+fn a_concealed_spec_encodes_alike_and_is_the_same_for_different_bounds() {
+    for (metric, bounds, max_norm) in [
+        (Metric::Cosine, [0.93, -0.2], None),
+        (Metric::Hamming, [3.0, 40.0], None),
+        (Metric::Euclidean, [0.6, 3.9], Some(2.0)),
+        (Metric::Euclidean, [0.6, 0.01], Some(99.0)),
+        (Metric::InnerProduct, [0.5, -0.9], Some(1.0)),
+    ] {
+        let open = bounds.map(|bound| spec(64, metric, bound, max_norm).build().unwrap());
+        let [first, second] = open.each_ref().map(|spec| spec.conceal_bound().unwrap());
+        assert_eq!(first, second);
+        assert_eq!((first.min_similarity(), first.max_distance()), (None, None));
+        assert_eq!(first.threshold().unwrap_err().kind(), ErrorKind::Usage);
+        let layout = |spec: &Spec| (spec.encoding().scale, spec.encoding().comparison_bits);
+        assert_eq!(layout(&first), layout(&open[0]));
+    }
+    assert!(spec(64, Metric::Euclidean, 4.0, None).build().unwrap().conceal_bound().is_err());
+}
+
+#[test]
 fn senseless_specs_are_refused() {
     use Metric::*;
     for builder in [
@@ -169,7 +193,7 @@ proptest! {
         let encoding = spec.encoding();
         let x = spec.quantizer().quantize(&of_length(&x, norm * (1.0 + 0.99e-6))).unwrap().to_vec();
         for y in [x.clone(), x.iter().map(|entry| -entry).collect()] {
-            let margin = reference::score(&spec, &x, &y) - i128::from(encoding.threshold);
+            let margin = reference::score(&spec, &x, &y) - i128::from(spec.threshold().unwrap());
             prop_assert!(margin.abs() < 1 << (encoding.comparison_bits - 1));
         }
         prop_assert!(encoding.comparison_bits <= encoding.ring.bits());

@@ -17,7 +17,7 @@ pub struct Embedded {
 }
 
 pub fn in_memory(spec: Spec) -> Result<Client> {
-    let (setup, key) = Setup::fresh(spec);
+    let (setup, key) = Setup::fresh(spec)?;
     let server = |side| {
         Ok::<_, Error>(Server::new(
             side,

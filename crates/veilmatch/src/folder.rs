@@ -125,7 +125,7 @@ fn check_free(folder: &Path) -> Result<()> {
 }
 
 fn create_parties(folder: &Path, spec: Spec) -> Result<()> {
-    let (setup, key) = Setup::fresh(spec);
+    let (setup, key) = Setup::fresh(spec)?;
     for (name, side) in SERVERS.into_iter().zip(Side::BOTH) {
         Manifest::Server(setup.clone(), side).create(&folder.join(name))?;
         LocalStore::create(&folder.join(name), &setup, side)?;

@@ -12,11 +12,12 @@
 //! # Ok::<(), veilmatch::Error>(())
 //! ```
 //!
-//! The galleries of this crate are *embedded*: both servers and the dealer run in this process, so
-//! whoever owns the machine can join the shares. The parties themselves are in [`parties`].
+//! A gallery in a folder or in memory is *embedded*: both servers and the dealer run in this process,
+//! so whoever owns the machine can join the shares. [`admin`] and [`serve`] deploy one for real.
 
 mod embedded;
 mod folder;
+mod gallery;
 mod locks;
 
 use std::path::Path;
@@ -24,16 +25,19 @@ use std::path::Path;
 pub use veilmatch_base::codec::FORMAT_VERSION;
 pub use veilmatch_base::{Compute, Cost, Error, ErrorKind, Result, Usage};
 pub use veilmatch_gallery::{
-    Client as Gallery, Costs, Enrollment, Existing, IdFault, Identified, MAX_ID_BYTES, Summary,
-    Verified, record_bytes,
+    Client, Costs, Enrollment, Existing, IdFault, Identified, MAX_ID_BYTES, Summary, Verified,
+    record_bytes,
 };
 pub use veilmatch_kernels::Backend;
+pub use veilmatch_service::{Credential, Permission, Role, Sealer, admin, serve};
 pub use veilmatch_template::{
     Encoding, Entry, Fault, MAX_DIM, MAX_MAHALANOBIS_DIM, Metric, Ring, Spec, SpecBuilder,
     reference,
 };
 
-pub use self::locks::set_interrupt_check;
+pub use veilmatch_base::interrupt::set_interrupt_check;
+
+pub use self::gallery::Gallery;
 
 /// Each party on its own, for those who bring their own transport.
 pub mod parties {
@@ -50,12 +54,30 @@ pub fn create(folder: impl AsRef<Path>, spec: Spec) -> Result<Gallery> {
     open(folder)
 }
 
-/// Opens the gallery in a folder. Any number of threads and processes may have it open.
-pub fn open(folder: impl AsRef<Path>) -> Result<Gallery> {
-    folder::open(folder.as_ref())
+/// Opens the gallery in a folder, or the deployed one that a `client.toml` describes. Any number of
+/// threads and processes may have it open.
+pub fn open(path: impl AsRef<Path>) -> Result<Gallery> {
+    let path = path.as_ref();
+    if path.is_file() && path.extension().is_some_and(|extension| extension == "toml") {
+        let (client, remote) = veilmatch_service::Remote::open(path)?;
+        return Ok(Gallery { client, remote: Some(remote) });
+    }
+    Ok(Gallery { client: folder::open(path)?, remote: None })
 }
 
 /// Creates an empty gallery that touches no disk.
 pub fn in_memory(spec: Spec) -> Result<Gallery> {
-    embedded::in_memory(spec)
+    Ok(Gallery { client: embedded::in_memory(spec)?, remote: None })
+}
+
+/// Checks the embedded gallery in a folder, and sets up all parties and a client in `out` from a
+/// copy of it. The addresses are server A's, server B's and the dealer's, on loopback by default.
+pub fn deploy(
+    gallery: impl AsRef<Path>,
+    out: impl AsRef<Path>,
+    addresses: [Option<&str>; 3],
+    secret_bound: bool,
+) -> Result<()> {
+    folder::open(gallery.as_ref())?.check()?;
+    veilmatch_service::deploy(gallery.as_ref(), out.as_ref(), addresses, secret_bound)
 }

@@ -5,12 +5,12 @@
 use std::fs::{File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::thread::{self, ThreadId};
 use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
-use veilmatch_base::{Result, bail, ensure};
+use veilmatch_base::{Result, bail, ensure, interrupt};
 use veilmatch_gallery::Access;
 use veilmatch_kernels::system::{Process, Uninherited};
 use veilmatch_store::files::{self, At};
@@ -21,14 +21,6 @@ const CHANGE: &str = "change";
 const STATE: &str = "state";
 /// Passed on the way to `STATE`. A commit holds it while it waits, so readers cannot starve it.
 const GATE: &str = "gate";
-
-static INTERRUPT_CHECK: OnceLock<fn() -> bool> = OnceLock::new();
-
-/// Has a wait for another process given up when a signal arrives and `check` returns true. Only
-/// the first call counts.
-pub fn set_interrupt_check(check: fn() -> bool) {
-    INTERRUPT_CHECK.get_or_init(|| check);
-}
 
 type Held = Box<dyn Send + Sync>;
 
@@ -161,8 +153,7 @@ fn wait(path: &Path, lock: fn(&File) -> io::Result<()>) -> Result<Uninherited> {
         if cause.kind() != io::ErrorKind::Interrupted {
             return Err(cause).at(path);
         }
-        let give_up = INTERRUPT_CHECK.get().is_some_and(|check| check());
-        ensure!(!give_up, Usage, "interrupted while waiting for another user of the gallery");
+        interrupt::check()?;
     }
     Ok(file)
 }

@@ -130,7 +130,7 @@ fn spec(dim: usize) -> Spec {
 }
 
 fn gallery(dim: usize) -> (Client, Arc<Mutex<Wire>>) {
-    let (setup, key) = Setup::fresh(spec(dim));
+    let (setup, key) = Setup::fresh(spec(dim)).unwrap();
     let store = |side| Box::new(LocalStore::in_memory(&setup, side).unwrap());
     let servers = Side::BOTH.map(|side| Server::new(side, setup.clone(), store(side)));
     let (dealer, wire) = (Dealer::new(setup.clone(), key).unwrap(), Arc::default());
@@ -280,8 +280,8 @@ fn a_faulty_link_leaves_a_change_whole_or_unmade() {
 
 #[test]
 fn a_dealer_with_another_key_is_refused() {
-    let (setup, _) = Setup::fresh(spec(1));
-    assert_eq!(Dealer::new(setup, DealerKey::fresh()).err().unwrap().kind(), ErrorKind::OutOfSync);
+    let [(setup, _), (_, key)] = [(); 2].map(|()| Setup::fresh(spec(1)).unwrap());
+    assert_eq!(Dealer::new(setup, key).err().unwrap().kind(), ErrorKind::OutOfSync);
 }
 
 #[test]

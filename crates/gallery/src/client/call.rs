@@ -1,17 +1,14 @@
 //! One request to both servers, and the checks that make their two replies one answer.
 
 use bytes::Bytes;
-use veilmatch_base::{
-    Compute, Error, ErrorKind, Meter, Nonce, Party, Phase, Result, Route, Secret,
-};
-use veilmatch_kernels::Word;
-use veilmatch_mpc::{Seed, Side, share};
-use veilmatch_template::{Entry, squared_norm};
+use veilmatch_base::{Error, ErrorKind, Meter, Nonce, Party, Phase, Result, Route, ensure};
+use veilmatch_mpc::Side;
 
+use super::split::Shares;
 use super::{Access, Client, Costs};
 use crate::State;
 use crate::messages::{Facts, Operation, Reply, Request};
-use crate::setup::in_ring;
+
 use crate::storage::check_agreement;
 
 /// What both servers said.
@@ -25,36 +22,7 @@ pub struct Answer {
     pub costs: Costs,
 }
 
-/// Vectors, split for the servers.
-#[derive(Default)]
-pub struct Shares {
-    a: Option<Seed>,
-    b: Bytes,
-}
-
 impl Client {
-    /// Quantises and splits vectors. An error names its row, counted from `first_row`.
-    pub(super) fn split(&self, vectors: &[impl Entry], first_row: u64) -> Result<Shares> {
-        in_ring!(self.spec(), W => self.split_in_ring::<W>(vectors, first_row))
-    }
-
-    fn split_in_ring<W: Word>(&self, vectors: &[impl Entry], first_row: u64) -> Result<Shares> {
-        let (dim, mut quantizer) = (self.spec().dim(), self.spec().quantizer());
-        let mut words = Secret::<W>::zeroed(vectors.len() + vectors.len() / dim);
-        let (entries, norms) = words.split_at_mut(vectors.len());
-        let rows = vectors.chunks(dim).zip(entries.chunks_mut(dim)).zip(norms);
-        for (row, ((vector, entries), norm)) in (first_row..).zip(rows) {
-            let integers = quantizer.quantize(vector).map_err(|fault| fault.at_row(row))?;
-            entries
-                .iter_mut()
-                .zip(integers)
-                .for_each(|(word, &entry)| *word = W::wrap(entry.into()));
-            *norm = W::wrap(squared_norm(integers));
-        }
-        let seed = share::split(Compute::current()?.backend, &mut words);
-        Ok(Shares { a: Some(seed), b: words.into() })
-    }
-
     /// Makes a request that has no vectors.
     pub(super) fn ask(&self, operation: Operation) -> Result<Answer> {
         self.call(operation, Shares::default(), &Meter::start(Phase::Online))
@@ -66,8 +34,7 @@ impl Client {
         shares: Shares,
         meter: &Meter,
     ) -> Result<Answer> {
-        use Operation::{Enroll, Remove, Settle, Stage};
-        let writes = matches!(operation, Stage { .. } | Enroll { .. } | Remove { .. } | Settle);
+        let writes = operation.change().is_some() && !matches!(operation, Operation::Begin { .. });
         let request = Nonce::fresh();
         let [mut a, mut b] =
             Side::BOTH.map(|side| Route::new(request, Party::Client, side.party()));
@@ -89,6 +56,7 @@ impl Client {
 
         let ((mut a, bits_a), (mut b, bits_b)) =
             both(a.read::<Reply>(from_a), b.read::<Reply>(from_b))?;
+        ensure!(a.run == b.run, Unavailable, "the servers' answers were cut short; try again");
         check_agreement(a.state == b.state && a.facts == b.facts && bits_a.len() == bits_b.len())?;
         // A reply cannot count its own size.
         a.cost.online.sent += received[0];
@@ -117,7 +85,7 @@ impl Client {
         match attempt() {
             Err(error) if error.kind() == ErrorKind::Unsettled => {
                 let _change = self.0.transport.lock(Access::Change)?;
-                self.settle()?;
+                self.settle(Nonce::fresh())?;
                 attempt()
             }
             outcome => outcome,
@@ -125,9 +93,9 @@ impl Client {
     }
 
     /// Finishes or undoes the last change. The caller holds [`Access::Change`].
-    pub(super) fn settle(&self) -> Result<State> {
+    pub(super) fn settle(&self, change: Nonce) -> Result<()> {
         let _commit = self.0.transport.lock(Access::Commit)?;
-        Ok(self.ask(Operation::Settle)?.state)
+        self.ask(Operation::Settle { change }).map(drop)
     }
 }
 

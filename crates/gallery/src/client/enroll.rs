@@ -1,13 +1,19 @@
 //! Adding and removing people.
 
-use veilmatch_base::{Error, ErrorKind, Meter, Nonce, Phase, Result, ensure};
+use std::time::{Duration, Instant};
+
+use veilmatch_base::{Error, ErrorKind, Meter, Nonce, Phase, Result, ensure, interrupt};
 use veilmatch_kernels::system::Process;
 use veilmatch_template::Entry;
 
 use super::call::unexpected;
+use super::split::split;
 use super::{Access, Client};
-use crate::messages::{Existing, Operation, max_rows};
-use crate::{Ids, State};
+use crate::Ids;
+use crate::messages::{Existing, Facts, Operation, max_rows};
+
+/// How long a change waits for servers that are busy with another.
+const PATIENCE: Duration = Duration::from_secs(600);
 
 /// Templates on their way into a gallery. All arrive at [`Self::commit`], or none if this is
 /// dropped. Other changes wait meanwhile, and searches go on.
@@ -22,7 +28,7 @@ pub struct Enrollment {
 struct Writer {
     client: Client,
     change: Nonce,
-    base: State,
+
     process: Process,
     needs_settling: bool,
     _lock: Box<dyn Send + Sync>,
@@ -53,8 +59,18 @@ impl Client {
             return Ok(0);
         }
         let mut writer = Writer::new(self)?;
-        let next = writer.commit(Operation::Remove { change: writer.change, ids })?;
-        writer.base.templates.checked_sub(next.templates).ok_or_else(unexpected)
+        writer.commit(Operation::Remove { change: writer.change, ids })
+    }
+
+    /// Replaces every share by a new one of the same template, so that an older copy of one
+    /// server's store is useless beside the other's. The servers need room for both meanwhile.
+    pub fn refresh(&self) -> Result<()> {
+        let mut writer = Writer::new(self)?;
+        let change = writer.change;
+        let Facts::Count(staged) = self.ask(Operation::Restage { change })?.facts else {
+            return Err(unexpected());
+        };
+        writer.commit(Operation::Enroll { change, staged, existing: Existing::Replace }).map(drop)
     }
 }
 
@@ -64,16 +80,17 @@ impl Enrollment {
     pub fn add(&mut self, ids: &[impl AsRef<str>], templates: &[impl Entry]) -> Result<()> {
         self.check_alive()?;
         self.failed = true;
-        let Writer { client, change, needs_settling, .. } = &mut self.writer;
+        let Writer { client, change, .. } = &mut self.writer;
         let (dim, rows) = (client.spec().dim(), client.spec().count_rows(templates)?);
         ensure!(ids.len() == rows, InvalidId, "there are {} ids for {rows} templates", ids.len());
 
         for (ids, templates) in ids.chunks(max_rows(dim)).zip(templates.chunks(max_rows(dim) * dim))
         {
             let staged = self.staged;
-            let (ids, shares) = (Ids::collect(ids, staged)?, client.split(templates, staged)?);
+            let (ids, shares) =
+                (Ids::collect(ids, staged)?, split(client.spec(), templates, staged)?);
             self.staged += ids.len() as u64;
-            *needs_settling = true;
+
             let stage = Operation::Stage { change: *change, staged, ids };
             client.call(stage, shares, &Meter::start(Phase::Online))?;
         }
@@ -105,26 +122,40 @@ impl Enrollment {
 impl Writer {
     fn new(client: &Client) -> Result<Self> {
         let lock = client.0.transport.lock(Access::Change)?;
-        let base = match client.ask(Operation::Summary) {
-            Ok(answer) if answer.tidy => answer.state,
-            Err(error) if error.kind() != ErrorKind::Unsettled => return Err(error),
-            _ => client.settle()?,
-        };
-        let (client, change, process) = (client.clone(), Nonce::fresh(), Process::current());
-        Ok(Self { client, change, base, process, needs_settling: false, _lock: lock })
+        let (change, start) = (Nonce::fresh(), Instant::now());
+        loop {
+            let waited = match client.ask(Operation::Begin { change }) {
+                Ok(answer) if answer.tidy => break,
+                Err(error) if error.kind() != ErrorKind::Unsettled => Err(error),
+                _ => client.settle(change),
+            };
+            match waited {
+                Err(error) if error.kind() != ErrorKind::Busy => return Err(error),
+                _ => interrupt::check()?,
+            }
+            ensure!(
+                start.elapsed() < PATIENCE,
+                Busy,
+                "the gallery is busy with another change; try again later"
+            );
+        }
+        let (client, process) = (client.clone(), Process::current());
+        Ok(Self { client, change, process, needs_settling: true, _lock: lock })
     }
 
-    /// Makes the change, and returns the state after it. A failure is settled at once, and is no
-    /// error if the change turns out to have been made.
-    fn commit(&mut self, operation: Operation) -> Result<State> {
+    /// Makes the change, and returns how many templates it erased. A failure is settled at once,
+    /// and is no error if the change turns out to have been made.
+    fn commit(&mut self, operation: Operation) -> Result<u64> {
         let _commit = self.client.0.transport.lock(Access::Commit)?;
         self.needs_settling = false;
-        let error = match self.client.ask(operation) {
-            Ok(answer) => return Ok(answer.state),
+        let error = match self.client.ask(operation).map(|answer| answer.facts) {
+            Ok(Facts::Count(erased)) => return Ok(erased),
+            Ok(_) => unexpected(),
             Err(error) => error,
         };
-        match self.client.ask(Operation::Settle) {
-            Ok(settled) if settled.state.last_change == Some(self.change) => Ok(settled.state),
+        match self.client.ask(Operation::Settle { change: self.change }).map(|answer| answer.facts)
+        {
+            Ok(Facts::Count(erased)) => Ok(erased),
             Ok(_) => Err(error),
             Err(_) => Err(Error::new(
                 error.kind(),
@@ -141,7 +172,7 @@ impl Drop for Writer {
     fn drop(&mut self) {
         if self.needs_settling && self.process.is_current() {
             // What this cannot clear up, the next change or the next opening does.
-            self.client.settle().ok();
+            self.client.settle(self.change).ok();
         }
     }
 }

@@ -4,6 +4,7 @@ mod call;
 mod enroll;
 mod roster;
 mod search;
+mod split;
 
 use std::sync::Arc;
 
@@ -15,13 +16,12 @@ use veilmatch_template::Spec;
 pub use self::enroll::Enrollment;
 use self::roster::Roster;
 pub use self::search::{Costs, Identified, Verified};
-use crate::messages::{Facts, Operation};
+pub use self::split::split_probe;
+use crate::messages::{Facts, MAX_IDS, Operation};
 use crate::{Ids, Setup};
 
-/// Ids in one lookup.
-const LOOKUP_IDS: usize = 1 << 16;
-
-/// The right to make some kind of request.
+/// The right to make some kind of request. Servers that are shared over a network keep order
+/// themselves, and their clients' locks do nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
     /// To read. Many may hold it, but nobody while `Commit` is held.
@@ -41,7 +41,7 @@ pub trait Transport: Send + Sync {
     /// Waits for `access`, which is held until the guard is dropped.
     fn lock(&self, access: Access) -> Result<Box<dyn Send + Sync>>;
 
-    /// The same for [`Access::Change`], if nobody holds it.
+    /// The same for [`Access::Change`], if nobody holds it and clearing up is this client's job.
     fn try_lock_change(&self) -> Result<Option<Box<dyn Send + Sync>>>;
 }
 
@@ -70,22 +70,35 @@ pub struct Summary {
     pub prepared: u64,
 }
 
+impl Summary {
+    fn of(&call::Answer { state, prepared, .. }: &call::Answer) -> Self {
+        Self { ids: state.ids, templates: state.templates, version: state.version, prepared }
+    }
+}
+
 impl Client {
     /// Checks that the servers hold this gallery and are in step, and clears up after a crash.
     pub fn connect(setup: Setup, transport: Box<dyn Transport>) -> Result<Self> {
         let fingerprint = setup.fingerprint();
         let client =
             Self(Arc::new(Shared { setup, fingerprint, transport, roster: Mutex::default() }));
-        if !client.read(|| client.ask(Operation::Summary))?.tidy
-            && let Some(_change) = client.0.transport.try_lock_change()?
-        {
-            // A gallery on a full or read-only disk can still be searched.
-            match client.settle() {
-                Err(error) if error.kind() != ErrorKind::Storage => return Err(error),
-                _ => {}
-            }
-        }
+        client.clear_up()?;
         Ok(client)
+    }
+
+    /// Finishes or undoes a change that was cut short, unless one is under way. Also gives the
+    /// summary.
+    pub fn clear_up(&self) -> Result<Summary> {
+        let answer = self.read(|| self.ask(Operation::Summary))?;
+        if !answer.tidy
+            && let Some(_change) = self.0.transport.try_lock_change()?
+            && let Err(error) = self.settle(Nonce::fresh())
+            // A gallery on a full or read-only disk can still be searched.
+            && !matches!(error.kind(), ErrorKind::Storage | ErrorKind::Busy)
+        {
+            return Err(error);
+        }
+        Ok(Summary::of(&answer))
     }
 
     /// The dimension, metric and bound.
@@ -95,14 +108,7 @@ impl Client {
 
     /// How large the gallery is now.
     pub fn summary(&self) -> Result<Summary> {
-        let answer = self.read(|| self.ask(Operation::Summary))?;
-        let state = answer.state;
-        Ok(Summary {
-            ids: state.ids,
-            templates: state.templates,
-            version: state.version,
-            prepared: answer.prepared,
-        })
+        Ok(Summary::of(&self.read(|| self.ask(Operation::Summary))?))
     }
 
     /// Each id once, in the order of enrolment.
@@ -114,7 +120,7 @@ impl Client {
     /// Whether each of these is enrolled. A text that cannot be an id is not.
     pub fn contains(&self, ids: &[impl AsRef<str>]) -> Result<Vec<bool>> {
         let mut all = Vec::with_capacity(ids.len());
-        for ids in ids.chunks(LOOKUP_IDS) {
+        for ids in ids.chunks(MAX_IDS) {
             let mut asked = Ids::default();
             let valid: Vec<_> = ids.iter().map(|id| asked.push(id.as_ref()).is_ok()).collect();
             let answer = self.read(|| self.ask(Operation::Contains(asked.clone())))?;

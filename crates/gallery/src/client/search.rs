@@ -1,10 +1,11 @@
 //! Asking who a probe is, and whether it is somebody.
 
-use veilmatch_base::{Cost, Error, ErrorKind, Meter, Phase, Result};
+use veilmatch_base::{Cost, Meter, Phase, Result};
 use veilmatch_template::Entry;
 
 use super::Client;
 use super::call::unexpected;
+use super::split::split;
 use crate::messages::{Facts, MAX_PROBES, Operation, max_rows};
 use crate::{IdFault, layout};
 
@@ -62,7 +63,7 @@ impl Client {
             let count = probes.len() / dim;
             let (answer, roster) = self.with_roster(|known| {
                 let meter = Meter::start(Phase::Online);
-                let shares = self.split(probes, results.len() as u64)?;
+                let shares = split(self.spec(), probes, results.len() as u64)?;
                 self.call(Operation::Identify { known, probes: count as u32 }, shares, &meter)
             })?;
             let Costs { client, server_a, server_b, dealer } = answer.costs;
@@ -78,17 +79,17 @@ impl Client {
 
     /// Compares `probe` with one id's templates, and reads no others.
     pub fn verify(&self, id: &str, probe: &[impl Entry]) -> Result<Verified> {
-        IdFault::of(id)
-            .map_or(Ok(()), |fault| Err(Error::new(ErrorKind::InvalidId, fault.to_string())))?;
+        IdFault::check(id)?;
         self.spec().expect_one_row(probe)?;
         let answer = self.read(|| {
             let meter = Meter::start(Phase::Online);
-            self.call(Operation::Verify { id: id.to_owned() }, self.split(probe, 0)?, &meter)
+            self.call(
+                Operation::Verify { id: id.to_owned() },
+                split(self.spec(), probe, 0)?,
+                &meter,
+            )
         })?;
-        let Facts::Count(rows @ 0..=layout::MAX_SLOTS) = answer.facts else {
-            return Err(unexpected());
-        };
-        let matched = !matching_rows(&answer.bits, rows as usize, 1)?.concat().is_empty();
+        let Facts::Matched(matched) = answer.facts else { return Err(unexpected()) };
         Ok(Verified { matched, costs: answer.costs })
     }
 }

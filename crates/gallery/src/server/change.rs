@@ -10,15 +10,17 @@ use std::ops::Range;
 
 use veilmatch_base::codec::{Digest, digest};
 use veilmatch_base::{Nonce, Result, Secret, bail, ensure};
-use veilmatch_kernels::Word;
+use veilmatch_kernels::{Backend, Word};
 use veilmatch_mpc::{Side, share};
 
 use super::Server;
 use super::session::{Session, Share};
 use crate::layout::MAX_SLOTS;
-use crate::messages::{Existing, Goods, MaskedVectors, Order, TemplateMasks, Vote, max_rows};
+use crate::messages::{
+    Existing, Facts, Goods, MaskedVectors, Order, TemplateMasks, Vote, max_rows,
+};
 use crate::storage::check_agreement;
-use crate::{Change, Ids, Run, State};
+use crate::{Change, Ids, Reading, Run, State};
 
 /// Templates that are in the store, but not yet in the gallery.
 pub struct Staging {
@@ -42,12 +44,6 @@ impl Server {
         ensure!((1..=max_rows(dim)).contains(&count), Limit, "a request with {count} templates");
         session.agree().await?;
         let mut staging = self.resume(session, change, staged)?;
-        let first_slot = staging.base.next_slot + staged;
-        ensure!(
-            first_slot + count as u64 <= MAX_SLOTS,
-            Limit,
-            "a gallery takes in at most {MAX_SLOTS} templates over its life"
-        );
 
         let goods = Goods::TemplateMasks { templates: count as u32 };
         session.dealer.send(&Order { setup: self.fingerprint, goods }).await?;
@@ -58,13 +54,69 @@ impl Server {
         let masks = Share { seed, body }.words(backend, entries.len())?;
         share::skew(&mut session.peer, &MaskedVectors, entries, &masks).await?;
 
-        let run = Run { first_slot, len: count as u64, batch, batch_row: 0 };
-        let mut records = Secret::zeroed(count * self.format.record_bytes());
+        self.append(backend, &mut staging, batch, entries, norms)?;
+        staging.ids.extend(ids);
+        *self.staging.lock() = Some(staging);
+        Ok(())
+    }
+
+    /// Stages every template again under new skews, to replace itself. An old copy of one server's
+    /// store then says nothing beside a new copy of the other's.
+    pub(super) async fn restage<W: Word>(
+        &self,
+        session: &mut Session<'_>,
+        change: Nonce,
+    ) -> Result<Facts> {
+        let (backend, dim) = (session.compute.backend, self.setup.spec.dim());
+        let layout = self.layout(&session.standing.committed)?;
+        session.agree_on_search(layout.digest(), |_| Vec::new()).await?;
+        let mut staging = self.resume(session, change, 0)?;
+        let records = self.store.records(layout.runs(), Reading::Sweep)?;
+
+        for start in (0..layout.rows()).step_by(max_rows(dim)) {
+            let count = max_rows(dim).min(layout.rows() - start);
+            let tiles: Vec<_> = layout.tiles(start..start + count, count).collect();
+            let goods = Goods::Refresh { runs: tiles.iter().map(|&(_, run)| run).collect() };
+            session.dealer.send(&Order { setup: self.fingerprint, goods }).await?;
+
+            let mut words = Secret::<W>::zeroed(count * (dim + 1));
+            let (entries, norms) = words.split_at_mut(count * dim);
+            for (place, run) in tiles {
+                let out = (&mut entries[place * dim..], &mut norms[place..]);
+                self.format.read(backend, &*self.store, &records, run, out)?;
+            }
+            let (TemplateMasks { batch, .. }, steps) =
+                session.dealer.receive_with(size_of_val(&*words)).await?;
+            let apply = if self.side == Side::A { share::add } else { share::subtract };
+            apply(&mut words, &Secret::from_bytes(&steps));
+            let (entries, norms) = words.split_at(count * dim);
+            self.append(backend, &mut staging, batch, entries, norms)?;
+        }
+        staging.ids = self.store.ids_from(0)?;
+        check_agreement(staging.ids.len() == layout.rows())?;
+        *self.staging.lock() = Some(staging);
+        Ok(Facts::Count(layout.rows() as u64))
+    }
+
+    fn append<W: Word>(
+        &self,
+        backend: Backend,
+        staging: &mut Staging,
+        batch: Nonce,
+        entries: &[W],
+        norms: &[W],
+    ) -> Result<()> {
+        let first_slot = staging.runs.last().map_or(staging.base.next_slot, |run| run.slots().end);
+        let run = Run { first_slot, len: norms.len() as u64, batch, batch_row: 0 };
+        ensure!(
+            run.slots().end <= MAX_SLOTS,
+            Limit,
+            "a gallery takes in at most {MAX_SLOTS} templates over its life"
+        );
+        let mut records = Secret::zeroed(norms.len() * self.format.record_bytes());
         self.format.write(backend, run, entries, norms, &mut records);
         self.store.append(first_slot, &records)?;
         staging.runs.push(run);
-        staging.ids.extend(ids);
-        *self.staging.lock() = Some(staging);
         Ok(())
     }
 
@@ -75,7 +127,7 @@ impl Server {
         change: Nonce,
         staged: u64,
         existing: Existing,
-    ) -> Result<()> {
+    ) -> Result<Facts> {
         session.agree().await?;
         let staging = self.resume(session, change, staged)?;
         let distinct = distinct(&staging.ids);
@@ -106,7 +158,7 @@ impl Server {
         session: &mut Session<'_>,
         change: Nonce,
         ids: &Ids,
-    ) -> Result<()> {
+    ) -> Result<Facts> {
         session.agree().await?;
         let staging = self.resume(session, change, 0)?;
         let distinct = distinct(ids);
@@ -119,14 +171,21 @@ impl Server {
     }
 
     /// Finishes or undoes whatever a failure left.
-    pub(super) async fn settle(&self, session: &mut Session<'_>) -> Result<()> {
+    pub(super) async fn settle(&self, session: &mut Session<'_>, change: Nonce) -> Result<Facts> {
         let theirs = session.greet(Digest::default(), |_| Vec::new()).await?.standing.committed;
+        // A's hello may have been long on its way, and B must not undo what A has committed since.
+        // That A still answers shows that it has not.
+        match self.side {
+            Side::A => session.peer.send(&Vote(session.standing.committed)).await?,
+            Side::B => check_agreement(session.peer.receive::<Vote>().await?.0 == theirs)?,
+        }
         self.staging.lock().take();
         if session.standing.prepared == Some(theirs) {
             self.store.commit()?;
             session.standing.committed = theirs;
         }
-        self.store.tidy()
+        self.store.tidy()?;
+        Ok(self.store.outcome(change)?.map_or(Facts::None, Facts::Count))
     }
 
     /// The change so far, which must be just as the client believes it to be.
@@ -153,7 +212,7 @@ impl Server {
         staging: Staging,
         removed: Vec<u64>,
         ids: u64,
-    ) -> Result<()> {
+    ) -> Result<Facts> {
         let (base, added, erased) = (staging.base, staging.ids.len() as u64, removed.len() as u64);
         let removed = ranges(removed);
         // Erasure frees whatever lies between the runs that remain, so those must agree too.
@@ -162,12 +221,15 @@ impl Server {
         let next = State {
             version: base.version + 1,
             history: digest("veilmatch gallery history", &content),
-            last_change: Some(staging.change),
+
             next_slot: base.next_slot + added,
             templates: (base.templates + added).saturating_sub(erased),
             ids,
         };
-        self.store.prepare(&Change { next, added: staging.runs, removed }, &staging.ids)?;
+        self.store.prepare(
+            &Change { name: staging.change, next, added: staging.runs, removed },
+            &staging.ids,
+        )?;
 
         if self.side == Side::B {
             session.peer.send(&Vote(next)).await?;
@@ -178,7 +240,8 @@ impl Server {
             session.peer.send(&Vote(next)).await?;
         }
         session.standing.committed = next;
-        self.store.tidy()
+        self.store.tidy()?;
+        Ok(Facts::Count(erased))
     }
 }
 

@@ -6,6 +6,7 @@ mod search;
 mod session;
 mod stock;
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -14,7 +15,7 @@ use veilmatch_base::codec::{Digest, digest};
 use veilmatch_base::{
     Channel, Compute, Cost, Error, Frame, Link, Meter, Nonce, Party, Phase, Result, Route, ensure,
 };
-use veilmatch_mpc::Side;
+use veilmatch_mpc::{Seed, Side};
 
 use self::change::Staging;
 use self::session::{Session, Share};
@@ -23,7 +24,7 @@ use crate::layout::Layout;
 use crate::messages::{Facts, Known, Operation, Reply, Request};
 use crate::record::RecordFormat;
 use crate::setup::in_ring;
-use crate::{Ids, Setup, State, Store};
+use crate::{IdFault, Ids, Setup, State, Store};
 
 /// Holds one share of every template, and learns no template, probe, score or result.
 ///
@@ -37,7 +38,34 @@ pub struct Server {
     /// The layout of the state with this history.
     layout: Mutex<Option<(Digest, Arc<Layout>)>>,
     stock: Mutex<Stock>,
+    max_stock: u64,
     staging: Mutex<Option<Staging>>,
+}
+
+/// A client's request that a server has read, and has yet to run.
+pub struct Incoming {
+    client: Route,
+    operation: Operation,
+    share: Share,
+    size: u64,
+}
+
+impl Incoming {
+    /// What is asked for.
+    pub fn operation(&self) -> &Operation {
+        &self.operation
+    }
+}
+
+/// What a server knows of a verification's decision.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// Its share of the decision never left it.
+    Withheld,
+    /// No match; or its share has left, and the peer's did not arrive.
+    NoMatch,
+    /// A match.
+    Match,
 }
 
 /// What an operation has to say.
@@ -69,8 +97,14 @@ impl Server {
             store,
             layout: Mutex::default(),
             stock: Mutex::default(),
+            max_stock: 100_000,
             staging: Mutex::default(),
         }
+    }
+
+    /// This server, with room for at most so many prepared searches.
+    pub fn with_max_stock(self, max_stock: u64) -> Self {
+        Self { max_stock, ..self }
     }
 
     /// Answers the client's `frame`, with a reply or an error. The channels serve this request alone.
@@ -81,49 +115,95 @@ impl Server {
         peer: Channel,
         dealer: Channel,
     ) -> Frame {
-        let own = self.side.party();
+        let reply = async { self.run(self.accept(request, frame)?, request, peer, dealer).await.0 };
+        let mut client = Route::new(request, self.side.party(), Party::Client);
+        reply.await.unwrap_or_else(|error| client.write(&error, Bytes::new()))
+    }
+
+    /// Reads a request, so that the caller can decide whether to run it.
+    pub fn accept(&self, request: Nonce, frame: Frame) -> Result<Incoming> {
+        let (own, size) = (self.side.party(), frame.size());
         let mut client = Route::new(request, own, Party::Client);
-        let meter = Meter::start(Phase::Online);
-        let link = |other, channel| Link::new(Route::new(request, own, other), channel, &meter);
-        let (peer, dealer) = (link(self.side.peer(), peer), link(Party::Dealer, dealer));
-        meter.charge(|usage| usage.received += frame.size());
+        let (Request { setup, operation, share: seed }, body) = client.read(frame)?;
+        ensure!(
+            setup == self.fingerprint,
+            OutOfSync,
+            "{own} has another gallery or spec than the client; give all parties the same one"
+        );
+        if let Operation::Verify { id } = &operation {
+            IdFault::check(id)?;
+        }
+        Ok(Incoming { client, operation, share: Share { seed, body }, size })
+    }
+
+    /// A verification whose share, one half of [`crate::split_probe`], came by another way.
+    pub fn accept_verification(
+        &self,
+        request: Nonce,
+        id: String,
+        share: Bytes,
+    ) -> Result<Incoming> {
+        let (client, size) =
+            (Route::new(request, self.side.party(), Party::Client), share.len() as u64);
+        let share = match self.side {
+            Side::A => Share { seed: Some(Seed::from_bytes(&share)?), body: Bytes::new() },
+            Side::B => Share { seed: None, body: share },
+        };
+        Ok(Incoming { client, operation: Operation::Verify { id }, share, size })
+    }
+
+    /// Runs a request. `run` is a new name that the peer and the dealer are given too.
+    pub async fn run(
+        &self,
+        incoming: Incoming,
+        run: Nonce,
+        peer: Channel,
+        dealer: Channel,
+    ) -> (Result<Frame>, Verdict) {
+        let Incoming { mut client, operation, share, size } = incoming;
+        let (meter, verdict) = (Meter::start(Phase::Online), Cell::new(Verdict::Withheld));
+        let link =
+            |other, channel| Link::new(Route::new(run, self.side.party(), other), channel, &meter);
+        meter.charge(|usage| usage.received += size);
 
         let reply = async {
-            let (request, body): (Request, _) = client.read(frame)?;
-            ensure!(
-                request.setup == self.fingerprint,
-                OutOfSync,
-                "{own} belongs to another gallery; restore all three parties from one backup"
-            );
             let mut session = Session {
                 side: self.side,
                 compute: Compute::current()?,
-                request: digest("veilmatch gallery request", &request.operation),
+                request: digest("veilmatch gallery request", &operation),
                 standing: self.store.standing()?,
-                peer,
-                dealer,
+                peer: link(self.side.peer(), peer),
+                dealer: link(Party::Dealer, dealer),
                 meter: &meter,
                 earlier_cost: Cost::default(),
                 dealer_cost: Cost::default(),
+                verdict: &verdict,
             };
-            let share = Share { seed: request.share, body };
-            self.reply(&mut session, request.operation, share).await
+            let summary = matches!(operation, Operation::Summary | Operation::Begin { .. });
+            let Answer { facts, bits } = self.answer(&mut session, operation, share).await?;
+
+            let state = session.standing.committed;
+            let tidy = !summary || self.store.is_tidy()?;
+            let prepared = self.stock.lock().at(&state).len() as u64;
+            let (mut cost, dealer_cost) = (meter.take(), session.dealer_cost);
+            cost += session.earlier_cost;
+            Ok(client.write(
+                &Reply { run, state, facts, tidy, prepared, cost, dealer_cost },
+                bits.into(),
+            ))
         };
-        match reply.await {
-            Ok((reply, bits)) => client.write(&reply, bits),
-            Err(error) => client.write(&error, Bytes::new()),
-        }
+        (reply.await, verdict.get())
     }
 
-    async fn reply(
+    async fn answer(
         &self,
         session: &mut Session<'_>,
         operation: Operation,
         share: Share,
-    ) -> Result<(Reply, Bytes)> {
-        let wants_tidiness = matches!(operation, Operation::Summary);
-        let Answer { facts, bits } = match operation {
-            Operation::Summary => session.agree().await?.into(),
+    ) -> Result<Answer> {
+        let spec = &self.setup.spec;
+        Ok(match operation {
+            Operation::Summary | Operation::Begin { .. } => session.agree().await?.into(),
             Operation::Check => self.check(session).await?.into(),
             Operation::Roster(known) => {
                 session.agree().await?;
@@ -137,25 +217,18 @@ impl Server {
                 self.identify(session, known, probes as usize, share).await?
             }
             Operation::Verify { id } => self.verify(session, &id, share).await?,
-            Operation::Settle => self.settle(session).await?.into(),
-            Operation::Stage { change, staged, ids } => in_ring!(self.setup.spec, W => {
+            Operation::Stage { change, staged, ids } => in_ring!(spec, W => {
                 self.stage::<W>(session, change, staged, &ids, share).await?.into()
             }),
+            Operation::Restage { change } => {
+                in_ring!(spec, W => self.restage::<W>(session, change).await?.into())
+            }
             Operation::Enroll { change, staged, existing } => {
                 self.enroll(session, change, staged, existing).await?.into()
             }
             Operation::Remove { change, ids } => self.remove(session, change, &ids).await?.into(),
-        };
-
-        let state = session.standing.committed;
-        let tidy = !wants_tidiness || self.store.is_tidy()?;
-        let prepared = self.stock.lock().at(&state).len() as u64;
-        let mut cost = session.meter.take();
-        cost += session.earlier_cost;
-        Ok((
-            Reply { state, facts, tidy, prepared, cost, dealer_cost: session.dealer_cost },
-            bits.into(),
-        ))
+            Operation::Settle { change } => self.settle(session, change).await?.into(),
+        })
     }
 
     async fn contains(&self, session: &mut Session<'_>, ids: &Ids) -> Result<Facts> {

@@ -4,7 +4,7 @@
 //! under fresh masks, and walk one comparison key for each. A verification is a search of one id's
 //! records.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 
 use bytes::Bytes;
 use veilmatch_base::{Cost, Nonce, Phase, Result, Secret, ensure};
@@ -15,17 +15,15 @@ use veilmatch_mpc::{Side, SignGate, share};
 use super::scan::View;
 use super::session::{Session, Share};
 use super::stock::Material;
-use super::{Answer, Server};
+use super::{Answer, Server, Verdict};
 use crate::Reading;
 use crate::dealer::wave_len;
 use crate::layout::{self, CHUNK_ROWS, Chunk, Layout};
 use crate::messages::{
-    Bill, Facts, Goods, Keys, Known, MAX_PROBES, MaskedScores, MaskedVectors, Order, Seeds,
+    Bill, Facts, Goods, Keys, Known, MAX_PROBES, MaskedScores, MaskedVectors, MatchShares, Order,
+    Seeds, max_rows,
 };
 use crate::setup::in_ring;
-
-/// The most searches in stock, however small the gallery.
-const MAX_PREPARED: u64 = 100_000;
 
 impl Server {
     pub(super) async fn identify(
@@ -35,7 +33,8 @@ impl Server {
         probes: usize,
         share: Share,
     ) -> Result<Answer> {
-        ensure!((1..=MAX_PROBES).contains(&probes), Limit, "a request with {probes} probes");
+        let most = MAX_PROBES.min(max_rows(self.setup.spec.dim()));
+        ensure!((1..=most).contains(&probes), Limit, "a request with {probes} probes");
         let state = session.standing.committed;
         let layout = self.layout(&state)?;
 
@@ -77,7 +76,17 @@ impl Server {
         let view =
             View { records: self.store.records(layout.runs(), Reading::Pick)?, layout: &layout };
         let bits = in_ring!(self.setup.spec, W => self.search::<W>(session, &view, Vec::new(), 1, share).await?);
-        Ok(Answer { facts: Facts::Count(layout.rows() as u64), bits })
+
+        // The servers join the bits themselves: to limit failures they must know of them, and the
+        // client then learns the decision alone, not which template matched.
+        session.verdict.set(Verdict::NoMatch);
+        let theirs = session.peer.exchange(&MatchShares, bits.clone().into()).await?;
+        let matched =
+            (0..layout.rows()).any(|row| (bits[row / 8] ^ theirs[row / 8]) >> (row % 8) & 1 == 1);
+        if matched {
+            session.verdict.set(Verdict::Match);
+        }
+        Ok(Facts::Matched(matched).into())
     }
 
     /// Runs the offline phase of `queries` searches, and keeps their material.
@@ -89,17 +98,31 @@ impl Server {
     ) -> Result<Facts> {
         let state = session.standing.committed;
         let layout = self.layout(&state)?;
-        session.agree_on_search(layout.digest(), |_| Vec::new()).await?;
+        // What one server lost in a restart would take up the other's room for good.
+        let mut offered = HashSet::new();
+        let offer = |theirs: &[Nonce]| {
+            let theirs: HashSet<_> = theirs.iter().collect();
+            offered.extend(self.stock.lock().at(&state).iter().map(|material| material.ticket));
+            offered
+                .iter()
+                .copied()
+                .filter(|ticket| self.side == Side::A || theirs.contains(ticket))
+                .collect()
+        };
+        let common = session.agree_on_search(layout.digest(), offer).await?;
+        let orphans = &offered - &HashSet::from_iter(common);
+        self.stock.lock().at(&state).retain(|material| !orphans.contains(&material.ticket));
         session.meter.enter(Phase::Offline);
 
         let each = SignGate::key_bytes(self.setup.spec.encoding().comparison_bits, layout.rows());
-        let most = MAX_PREPARED.min(physical_memory() / 2 / each as u64);
+        let most = self.max_stock.min(physical_memory() / 2 / each as u64);
         let room = most.saturating_sub(self.stock.lock().at(&state).len() as u64);
         ensure!(
             queries <= room,
             Limit,
             "there is room for {room} more prepared searches, not {queries}: each takes {each} \
-             bytes, and together at most half the memory, {MAX_PREPARED} at most"
+             bytes, and together at most half the memory, {} at most",
+            self.max_stock
         );
         // Mapping the records and listing the ids are part of being ready, but of no one search.
         self.store.records(layout.runs(), Reading::Sweep)?;

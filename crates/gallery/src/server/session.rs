@@ -1,5 +1,6 @@
 //! A server's view of one request, and the agreement with its peer that precedes all else.
 
+use std::cell::Cell;
 use std::cmp::Ordering;
 
 use bytes::Bytes;
@@ -8,6 +9,7 @@ use veilmatch_base::{Compute, Cost, Link, Meter, Nonce, Result, Secret, bail, en
 use veilmatch_kernels::{Backend, Word};
 use veilmatch_mpc::{Seed, Side, share};
 
+use super::Verdict;
 use crate::Standing;
 use crate::messages::Hello;
 use crate::storage::check_agreement;
@@ -24,6 +26,7 @@ pub struct Session<'a> {
     /// What this server spent on the prepared searches that the request uses up.
     pub earlier_cost: Cost,
     pub dealer_cost: Cost,
+    pub verdict: &'a Cell<Verdict>,
 }
 
 /// Words as they arrive: A's as a seed, and B's in full.
@@ -111,7 +114,7 @@ fn check_in_step(a: &Standing, b: &Standing) -> Result<()> {
     };
     bail!(
         OutOfSync,
-        "server A has version {a} of the gallery and server B version {b}: {cause}; restore both \
-         servers from the same backup"
+        "server A has version {a} of the gallery and server B version {b}: {cause}; restore a \
+         newer backup of it, or restore both servers from backups of the same version"
     );
 }

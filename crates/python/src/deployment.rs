@@ -1,0 +1,139 @@
+//! Running and administering the parties of a deployment, and sealing probes for it.
+
+use std::path::PathBuf;
+
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+use veilmatch::{Permission, admin};
+
+use crate::convert::{Rows, detached, with_entries};
+use crate::spec::Spec;
+
+#[pyclass(frozen, module = "veilmatch._core")]
+struct Sealer(veilmatch::Sealer);
+
+#[pymethods]
+impl Sealer {
+    #[new]
+    fn new(py: Python, deployment: PathBuf) -> PyResult<Self> {
+        detached(py, || veilmatch::Sealer::open(&deployment)).map(Self)
+    }
+
+    #[getter]
+    fn spec(&self) -> Spec {
+        Spec(self.0.spec().clone())
+    }
+
+    fn seal(&self, py: Python, challenge: &str, probe: Rows) -> PyResult<Vec<u8>> {
+        with_entries!(probe, self.0.spec().dim(), detached(py, || self.0.seal(challenge, probe)))
+    }
+}
+
+#[pyfunction]
+fn serve(py: Python, config: PathBuf) -> PyResult<()> {
+    detached(py, || veilmatch::serve(&config))
+}
+
+#[pyfunction]
+fn deploy(
+    py: Python,
+    gallery: PathBuf,
+    out: PathBuf,
+    addresses: [Option<String>; 3],
+    secret_bound: bool,
+) -> PyResult<()> {
+    detached(py, || {
+        veilmatch::deploy(gallery, out, addresses.each_ref().map(Option::as_deref), secret_bound)
+    })
+}
+
+#[pyfunction]
+#[pyo3(signature = (folder, role, address, listen))]
+fn party_init(
+    py: Python,
+    folder: PathBuf,
+    role: &str,
+    address: &str,
+    listen: Option<&str>,
+) -> PyResult<()> {
+    detached(py, || admin::party_init(&folder, role.parse()?, address, listen))
+}
+
+#[pyfunction]
+fn party_found(
+    py: Python,
+    config: PathBuf,
+    cards: Vec<PathBuf>,
+    spec: &Spec,
+    secret_bound: bool,
+) -> PyResult<String> {
+    detached(py, || admin::party_found(&config, &cards, spec.0.clone(), secret_bound))
+}
+
+#[pyfunction]
+fn party_join(py: Python, config: PathBuf, deployment: PathBuf) -> PyResult<String> {
+    detached(py, || admin::party_join(&config, &deployment))
+}
+
+#[pyfunction]
+fn client_init(py: Python, folder: PathBuf, deployment: PathBuf) -> PyResult<String> {
+    detached(py, || admin::client_init(&folder, &deployment))
+}
+
+#[pyfunction]
+#[pyo3(signature = (config, certificate, name, roles, budget))]
+fn client_add(
+    py: Python,
+    config: PathBuf,
+    certificate: PathBuf,
+    name: &str,
+    roles: Vec<String>,
+    budget: Option<u64>,
+) -> PyResult<()> {
+    detached(py, || {
+        let roles = roles.iter().map(|role| role.parse()).collect::<Result<Vec<_>, _>>()?;
+        admin::client_add(&config, &certificate, name, &roles, budget)
+    })
+}
+
+#[pyfunction]
+fn client_revoke(py: Python, config: PathBuf, name: &str) -> PyResult<()> {
+    detached(py, || admin::client_revoke(&config, name))
+}
+
+#[pyfunction]
+fn client_list(py: Python<'_>, config: PathBuf) -> PyResult<Vec<Bound<'_, PyDict>>> {
+    let entry = |client: veilmatch::Credential| {
+        let entry = PyDict::new(py);
+        entry.set_item("name", client.name)?;
+        entry.set_item(
+            "roles",
+            client.permissions.into_iter().map(Permission::name).collect::<Vec<_>>(),
+        )?;
+        entry.set_item("budget", client.budget)?;
+        entry.set_item("used", client.used)?;
+        entry.set_item("revoked", client.revoked)?;
+        entry.set_item("fingerprint", client.fingerprint)?;
+        Ok(entry)
+    };
+    detached(py, || admin::client_list(&config))?.into_iter().map(entry).collect()
+}
+
+#[pyfunction]
+fn backup(py: Python, config: PathBuf, out: PathBuf) -> PyResult<Option<u64>> {
+    detached(py, || admin::backup(&config, &out))
+}
+
+#[pyfunction]
+fn restore(py: Python, config: PathBuf, backup: PathBuf) -> PyResult<Option<u64>> {
+    detached(py, || admin::restore(&config, &backup))
+}
+
+pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
+    macro_rules! add {
+        ($($function:ident),*) => { $(module.add_function(wrap_pyfunction!($function, module)?)?;)* };
+    }
+    add!(serve, deploy, party_init, party_found, party_join, backup, restore);
+    add!(client_init, client_add, client_revoke, client_list);
+    module.add_class::<Sealer>()
+}

@@ -1,0 +1,67 @@
+//! Copies of a party's folder.
+
+use std::fs;
+use std::path::Path;
+
+use veilmatch_base::{Result, ensure};
+use veilmatch_store::files::{self, At};
+use veilmatch_store::{LocalStore, Manifest};
+
+use super::fill_folder;
+use crate::config::{CONFIG, Config, DATA, DEPLOYMENT, IDENTITY, LEDGER, SEAL_KEY};
+use crate::deployment::{Card, Deployment};
+use crate::ledger::Ledger;
+use crate::server::{claim_folder, read_party};
+use crate::text;
+
+/// Copies a party, which may be running, into a folder that can stand in for its own. Returns the
+/// version of the gallery in a server's copy.
+pub fn backup(config_path: &Path, out: &Path) -> Result<Option<u64>> {
+    let config = Config::read(config_path)?;
+    let (_, manifest) = read_party(&config)?;
+    fill_folder(out, || {
+        files::copy(config_path, &out.join(CONFIG))?;
+        let copy = |name: &str| files::copy(&config.file(name), &out.join(name));
+        [IDENTITY, DEPLOYMENT, &Card::file_name(config.role)].into_iter().try_for_each(copy)?;
+        if config.role.side().is_some() {
+            copy(SEAL_KEY)?;
+            Ledger::open(&config.file(LEDGER))?.copy_to(&out.join(LEDGER))?;
+        }
+        copy_data(&manifest, &config.file(DATA), &out.join(DATA))
+    })
+}
+
+/// Replaces a stopped party's data by a backup's, and returns a server's version of the gallery.
+/// Credentials, budgets and failures stay as they are now.
+pub fn restore(config: &Path, backup: &Path) -> Result<Option<u64>> {
+    let (config, saved) = (Config::read(config)?, Config::read(&backup.join(CONFIG))?);
+    let _stopped = claim_folder(&config)?;
+    let (deployment, manifest) = read_party(&saved)?;
+    let own: Deployment = text::read_toml(&config.file(DEPLOYMENT))?;
+    ensure!(
+        saved.role == config.role && deployment.setup == own.setup,
+        OutOfSync,
+        "{} is a backup of another party or gallery",
+        backup.display()
+    );
+
+    // The old data goes only once the new is whole. A restore that is cut short is run again.
+    let (data, incoming) = (&config.file(DATA), &config.file("data.restoring"));
+    let clear =
+        |path: &Path| if path.exists() { fs::remove_dir_all(path).at(path) } else { Ok(()) };
+    clear(incoming)?;
+    let version = copy_data(&manifest, &saved.file(DATA), incoming)?;
+    clear(data)?;
+    fs::rename(incoming, data).at(data)?;
+    files::sync_parent(data).map(|()| version)
+}
+
+fn copy_data(manifest: &Manifest, from: &Path, to: &Path) -> Result<Option<u64>> {
+    manifest.create(to)?;
+    match manifest {
+        Manifest::Server(setup, side) => {
+            Ok(Some(LocalStore::copy(from, to, setup, *side)?.version))
+        }
+        Manifest::Dealer(..) => Ok(None),
+    }
+}

@@ -1,0 +1,77 @@
+//! Clients' credentials. A client makes its own key, and each server's operator registers it.
+
+use std::path::{Path, PathBuf};
+
+use veilmatch_base::{Result, ensure};
+use veilmatch_gallery::IdFault;
+use veilmatch_store::files;
+
+use super::fill_folder;
+use crate::config::{Config, LEDGER};
+use crate::deployment::Deployment;
+use crate::ledger::{Credential, Ledger, Permission};
+use crate::remote::ClientFile;
+use crate::text;
+use crate::tls::{self, Identity};
+
+/// Makes a private `client.toml` and a public `client.crt`. Returns the deployment's fingerprint.
+pub fn client_init(folder: &Path, deployment: &Path) -> Result<String> {
+    let deployment: Deployment = text::read_toml(deployment)?;
+    let fingerprint = deployment.fingerprint();
+    fill_folder(folder, || create(folder, deployment))?;
+    Ok(fingerprint)
+}
+
+/// Returns the path of the certificate.
+pub(super) fn create(folder: &Path, deployment: Deployment) -> Result<PathBuf> {
+    let (identity, certificate) = Identity::generate("client", &[])?;
+    let file = ClientFile {
+        identity,
+        retry_seconds: None,
+        server_a_address: None,
+        server_b_address: None,
+        deployment,
+    };
+    let content =
+        text::to_toml("A Veilmatch client. It holds a private key: keep it secret.", &file);
+    files::create_file(&folder.join("client.toml"), content.as_bytes())?;
+    let path = folder.join("client.crt");
+    text::create_public(&path, &certificate)?;
+    Ok(path)
+}
+
+/// Lets a certificate use one server, at once. Given the same name and certificate again, it
+/// changes the roles and budget.
+pub fn client_add(
+    config: &Path,
+    certificate: &Path,
+    name: &str,
+    roles: &[Permission],
+    budget: Option<u64>,
+) -> Result<()> {
+    ensure!(IdFault::of(name).is_none(), InvalidConfig, "a client's name is one line of text");
+    ensure!(
+        !roles.is_empty(),
+        InvalidConfig,
+        "a client needs a role: query, enrol, import or admin"
+    );
+    let parsed = tls::certificate(&text::read(certificate)?)
+        .map_err(|cause| text::invalid(certificate, cause))?;
+    ledger(config)?.add(&tls::fingerprint(&parsed), name, roles, budget)
+}
+
+/// Has one server refuse a client from its next request on, which is enough to stop it.
+pub fn client_revoke(config: &Path, name: &str) -> Result<()> {
+    ledger(config)?.revoke(name)
+}
+
+/// The clients of one server.
+pub fn client_list(config: &Path) -> Result<Vec<Credential>> {
+    ledger(config)?.credentials()
+}
+
+fn ledger(config: &Path) -> Result<Ledger> {
+    let config = Config::read(config)?;
+    config.side()?;
+    Ledger::open(&config.file(LEDGER))
+}

@@ -1,0 +1,158 @@
+//! The public description of a deployment: its gallery, and each party's card.
+
+use std::fmt;
+use std::net::Ipv6Addr;
+use std::path::Path;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use rustls::pki_types::{CertificateDer, ServerName};
+use serde::{Deserialize, Serialize};
+use veilmatch_base::{Error, Result, bail, codec, ensure};
+use veilmatch_gallery::Setup;
+
+use crate::config::Role;
+use crate::{text, tls};
+
+/// `host:port`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Address {
+    host: String,
+    port: u16,
+}
+
+impl Address {
+    pub fn host(&self) -> &str {
+        &self.host
+    }
+
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+}
+
+impl TryFrom<String> for Address {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        let parse = |(host, port): (&str, &str)| {
+            let host = match host.strip_prefix('[').and_then(|host| host.strip_suffix(']')) {
+                Some(host) => host.parse::<Ipv6Addr>().ok()?.to_string(),
+                None => (!host.contains(':') && ServerName::try_from(host).is_ok())
+                    .then(|| host.into())?,
+            };
+            Some(Self { host, port: port.parse().ok().filter(|&port| port != 0)? })
+        };
+        match text.rsplit_once(':').and_then(parse) {
+            Some(address) => Ok(address),
+            None => bail!(InvalidConfig, "{text:?} is no address; write it as HOST:PORT"),
+        }
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let Self { host, port } = self;
+        if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
+    }
+}
+
+impl From<Address> for String {
+    fn from(address: Address) -> Self {
+        address.to_string()
+    }
+}
+
+/// What a party tells everyone about itself.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Card {
+    pub role: Role,
+    pub address: Address,
+    /// A server's X25519 key for sealed probes, in hex.
+    pub seal_key: Option<String>,
+    pub certificate: String,
+}
+
+impl Card {
+    pub fn file_name(role: Role) -> String {
+        format!("{}.card", role.name())
+    }
+
+    pub fn certificate(&self) -> Result<CertificateDer<'static>> {
+        tls::certificate(&self.certificate)
+    }
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "File", into = "File")]
+pub struct Deployment {
+    pub setup: Setup,
+    /// In the order of the roles.
+    pub cards: [Card; 3],
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    /// The packed setup, which carries the format version.
+    gallery: String,
+    party: Vec<Card>,
+}
+
+impl Deployment {
+    /// Fails unless there is one card for each role, and no two share a key or an address.
+    pub fn new(setup: Setup, mut cards: Vec<Card>) -> Result<Self> {
+        cards.sort_by_key(|card| card.role as u8);
+        ensure!(
+            cards.iter().map(|card| card.role).eq(Role::ALL),
+            InvalidConfig,
+            "a deployment needs one card each of server-a, server-b and the dealer"
+        );
+        for (index, card) in cards.iter().enumerate() {
+            for other in &cards[..index] {
+                let (first, second) = (other.role, card.role);
+                ensure!(
+                    card.address != other.address,
+                    InvalidConfig,
+                    "{first} and {second} have one address"
+                );
+                let apart =
+                    card.certificate()? != other.certificate()? && card.seal_key != other.seal_key;
+                ensure!(apart, InvalidConfig, "{first} and {second} have one key");
+            }
+        }
+        Ok(Self { setup, cards: std::array::from_fn(|index| cards[index].clone()) })
+    }
+
+    pub fn card(&self, role: Role) -> &Card {
+        &self.cards[role as usize]
+    }
+
+    pub fn write(&self, path: &Path) -> Result<()> {
+        let comment =
+            format!("A Veilmatch deployment. It is public. Fingerprint: {}", self.fingerprint());
+        text::create_public(path, &text::to_toml(&comment, self))
+    }
+
+    /// For operators to compare by another way than the file came.
+    pub fn fingerprint(&self) -> String {
+        let digest = codec::digest("veilmatch deployment", self);
+        digest[..16].chunks(2).map(hex::encode).collect::<Vec<_>>().join("-")
+    }
+}
+
+impl TryFrom<File> for Deployment {
+    type Error = Error;
+
+    fn try_from(file: File) -> Result<Self> {
+        let packed = BASE64_STANDARD.decode(file.gallery).unwrap_or_default();
+        Self::new(codec::unpack(&packed, "the gallery's description")?, file.party)
+    }
+}
+
+impl From<Deployment> for File {
+    fn from(Deployment { setup, cards }: Deployment) -> Self {
+        Self { gallery: BASE64_STANDARD.encode(codec::pack(&setup)), party: cards.into() }
+    }
+}

@@ -1,0 +1,140 @@
+//! Calling one party, over one HTTP/2 connection that is made again when it breaks.
+
+use std::fmt::Display;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, Limited};
+use hyper::body::Incoming;
+use hyper::client::conn::http2::{Builder, SendRequest};
+use hyper::http::request;
+use hyper::{Method, Request, Response};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use rustls::ClientConfig;
+use rustls::pki_types::ServerName;
+use tokio::net::TcpStream;
+use tokio::sync::Mutex;
+use tokio_rustls::TlsConnector;
+use veilmatch_base::{Error, ErrorKind, Result};
+
+use crate::api::Problem;
+use crate::config::Role;
+use crate::deployment::{Address, Card};
+use crate::tls::Identity;
+use crate::wire::Outgoing;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
+/// A party that works for minutes still answers pings; one that is frozen or cut off does not.
+pub const PING_INTERVAL: Duration = Duration::from_secs(2);
+pub const PING_TIMEOUT: Duration = Duration::from_secs(5);
+/// The ids of a hundred million templates.
+const MAX_REPLY_BYTES: usize = 4 << 30;
+
+/// A clone has a connection of its own.
+pub struct Endpoint {
+    role: Role,
+    pub address: Address,
+    tls: Arc<ClientConfig>,
+    connection: Mutex<Option<SendRequest<Outgoing>>>,
+}
+
+impl Clone for Endpoint {
+    fn clone(&self) -> Self {
+        Self {
+            address: self.address.clone(),
+            tls: self.tls.clone(),
+            connection: Mutex::default(),
+            ..*self
+        }
+    }
+}
+
+impl Endpoint {
+    pub fn new(identity: &Identity, card: &Card, address: Option<&Address>) -> Result<Self> {
+        Ok(Self {
+            role: card.role,
+            address: address.unwrap_or(&card.address).clone(),
+            tls: identity.client_config(card.certificate()?)?,
+            connection: Mutex::default(),
+        })
+    }
+
+    pub fn request(&self, method: Method, path: &str) -> request::Builder {
+        Request::builder().method(method).uri(format!("https://{}{path}", self.address))
+    }
+
+    /// The whole body of a successful response.
+    pub async fn fetch(&self, request: request::Builder, body: Bytes) -> Result<Bytes> {
+        self.collect(self.send(request, Outgoing::Whole(Some(body))).await?).await
+    }
+
+    /// A successful response, as soon as it begins. Any other becomes its error.
+    pub async fn send(
+        &self,
+        request: request::Builder,
+        body: Outgoing,
+    ) -> Result<Response<Incoming>> {
+        let request = request.body(body).map_err(|cause| self.unavailable(cause))?;
+        let connected = tokio::time::timeout(CONNECT_TIMEOUT, self.connected()).await;
+        let mut connection = connected.map_err(|_| self.unavailable("it does not answer"))??;
+        let response =
+            connection.send_request(request).await.map_err(|cause| self.unavailable(cause))?;
+        if response.status().is_success() {
+            return Ok(response);
+        }
+        let status = response.status();
+        let problem = serde_json::from_slice::<Problem>(&self.collect(response).await?);
+        Err(problem.map_or_else(|_| self.unavailable(status), Error::from))
+    }
+
+    async fn collect(&self, response: Response<Incoming>) -> Result<Bytes> {
+        let body = Limited::new(response.into_body(), MAX_REPLY_BYTES).collect().await;
+        Ok(body.map_err(|cause| self.unavailable(cause))?.to_bytes())
+    }
+
+    async fn connected(&self) -> Result<SendRequest<Outgoing>> {
+        let mut connection = self.connection.lock().await;
+        if let Some(open) = connection.as_ref().filter(|connection| !connection.is_closed()) {
+            return Ok(open.clone());
+        }
+        let (host, port) = (self.address.host(), self.address.port());
+        let name =
+            ServerName::try_from(host.to_owned()).map_err(|cause| self.unavailable(cause))?;
+        let stream = async {
+            let stream = TcpStream::connect((host, port)).await?;
+            stream.set_nodelay(true)?;
+            TlsConnector::from(self.tls.clone()).connect(name, stream).await
+        };
+        let stream = stream.await.map_err(|cause| {
+            match cause.get_ref().and_then(|cause| cause.downcast_ref()) {
+                Some(rustls::Error::InvalidCertificate(_)) => Error::new(
+                    ErrorKind::Unauthenticated,
+                    format!(
+                        "{} does not have the certificate of {}; is it another deployment's?",
+                        self.address, self.role
+                    ),
+                ),
+                _ => self.unavailable(cause),
+            }
+        })?;
+        let (sender, driver) = Builder::new(TokioExecutor::new())
+            .timer(TokioTimer::new())
+            .keep_alive_interval(PING_INTERVAL)
+            .keep_alive_timeout(PING_TIMEOUT)
+            // So wide that a link which is not being read never holds up the others.
+            .initial_connection_window_size(i32::MAX as u32)
+            .initial_stream_window_size(4 << 20)
+            .max_frame_size(256 << 10)
+            .handshake(TokioIo::new(stream))
+            .await
+            .map_err(|cause| self.unavailable(cause))?;
+        tokio::spawn(driver);
+        Ok(connection.insert(sender).clone())
+    }
+
+    fn unavailable(&self, cause: impl Display) -> Error {
+        let message = format!("cannot reach {} at {}: {cause}", self.role, self.address);
+        Error::new(ErrorKind::Unavailable, message)
+    }
+}

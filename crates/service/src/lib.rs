@@ -1,0 +1,25 @@
+//! A deployed gallery: each party as a TLS server of its own, and the client that calls them.
+//!
+//! A client sends each request to both servers over HTTPS. For each, server B opens a link to
+//! server A, and both open one to the dealer if they need it; a link is one HTTP/2 stream. The
+//! protocol that runs on those links is that of an embedded gallery.
+
+pub mod admin;
+mod api;
+mod config;
+mod deployment;
+mod endpoint;
+mod envelope;
+mod ledger;
+mod remote;
+mod server;
+mod text;
+mod tls;
+mod wire;
+
+pub use admin::parties::deploy;
+pub use config::Role;
+pub use envelope::Sealer;
+pub use ledger::{Credential, Permission};
+pub use remote::Remote;
+pub use server::serve;

@@ -1,0 +1,225 @@
+//! A client's way to a deployed gallery.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
+use hyper::Method;
+use hyper::header::CONTENT_TYPE;
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::runtime::{self, Runtime};
+use veilmatch_base::{Error, ErrorKind, Frame, Nonce, Result, ensure, interrupt};
+use veilmatch_gallery::{Access, Client, IdFault, Transport};
+use veilmatch_kernels::system::Process;
+use zeroize::Zeroizing;
+
+use crate::api::{Decision, Issued, Sealed, Subject};
+use crate::deployment::{Address, Deployment};
+use crate::endpoint::Endpoint;
+use crate::envelope::Challenge;
+use crate::tls::Identity;
+use crate::{text, wire};
+
+const RETRY_SECONDS: u16 = 5;
+/// How long one server's "my peer left" waits for the peer's own account of why.
+const GRACE: Duration = Duration::from_millis(500);
+
+/// A `client.toml`.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ClientFile {
+    pub identity: Zeroizing<String>,
+    pub retry_seconds: Option<u16>,
+    pub server_a_address: Option<Address>,
+    pub server_b_address: Option<Address>,
+    pub deployment: Deployment,
+}
+
+/// Both servers of a deployment, under one credential.
+#[derive(Clone)]
+pub struct Remote(Arc<Shared>);
+
+struct Shared {
+    servers: [Endpoint; 2],
+    retry: Duration,
+    /// Whether this is server A's own client, whose job is to clear up.
+    keeper: bool,
+    connections: Mutex<Option<Arc<Connections>>>,
+}
+
+/// One process's connections. The runtime has no thread: callers drive it.
+struct Connections {
+    process: Process,
+    live: Option<([Endpoint; 2], Runtime)>,
+}
+
+impl Remote {
+    /// Connects as a `client.toml` says.
+    pub fn open(path: &Path) -> Result<(Client, Self)> {
+        let file: ClientFile = text::read_toml(path)?;
+        let identity =
+            Identity::parse(&file.identity).map_err(|cause| text::invalid(path, cause))?;
+        let [a, b, _] = &file.deployment.cards;
+        let servers = [
+            Endpoint::new(&identity, a, file.server_a_address.as_ref())?,
+            Endpoint::new(&identity, b, file.server_b_address.as_ref())?,
+        ];
+        let retry = Duration::from_secs(file.retry_seconds.unwrap_or(RETRY_SECONDS).into());
+        let remote =
+            Self(Arc::new(Shared { servers, retry, keeper: false, connections: Mutex::default() }));
+        Ok((Client::connect(file.deployment.setup, Box::new(remote.clone()))?, remote))
+    }
+
+    pub(crate) fn for_keeper(servers: [Endpoint; 2]) -> Self {
+        Self(Arc::new(Shared {
+            servers,
+            retry: Duration::ZERO,
+            keeper: true,
+            connections: Mutex::default(),
+        }))
+    }
+
+    /// Where servers A and B are.
+    pub fn addresses(&self) -> [String; 2] {
+        self.0.servers.each_ref().map(|server| server.address.to_string())
+    }
+
+    /// A one-time challenge, for the device of the person who claims to be `id` to seal a probe to.
+    pub fn challenge(&self, id: &str) -> Result<String> {
+        IdFault::check(id)?;
+        let [a, b]: [Issued; 2] = self.post_json("/v1/challenges", &Subject { id: id.into() })?;
+        let nonces = [wire::parse_nonce(&a.nonce)?, wire::parse_nonce(&b.nonce)?];
+        Ok(Challenge { nonces, id: id.into() }.to_string())
+    }
+
+    /// Relays a sealed probe, and learns whether it matches `id`.
+    pub fn verify_sealed(&self, id: &str, envelope: &[u8]) -> Result<bool> {
+        IdFault::check(id)?;
+        let sealed = Sealed { id: id.into(), envelope: BASE64_STANDARD.encode(envelope) };
+        let [a, b]: [Decision; 2] =
+            self.post_json(&format!("/v1/sealed/{}", hex::encode(Nonce::fresh().0)), &sealed)?;
+        ensure!(a.r#match == b.r#match, Protocol, "the servers disagree on the decision");
+        Ok(a.r#match)
+    }
+
+    /// Has both servers forget the failed verifications of `id`.
+    pub fn unlock(&self, id: &str) -> Result<()> {
+        IdFault::check(id)?;
+        self.post_json::<Subject>("/v1/unlock", &Subject { id: id.into() }).map(drop)
+    }
+
+    fn post_json<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<[T; 2]> {
+        let body = Bytes::from(serde_json::to_vec(body).expect("plain data encodes"));
+        let [a, b] = self.post(path, "application/json", [body.clone(), body])?.map(|reply| {
+            serde_json::from_slice(&reply)
+                .map_err(|cause| Error::new(ErrorKind::Protocol, format!("a bad reply: {cause}")))
+        });
+        Ok([a?, b?])
+    }
+
+    /// Sends each server its body, and again, unchanged, while a party is away or busy.
+    fn post(&self, path: &str, content_type: &str, bodies: [Bytes; 2]) -> Result<[Bytes; 2]> {
+        ensure!(
+            bodies.iter().all(|body| body.len() <= crate::server::MAX_BODY_BYTES),
+            Limit,
+            "a request has at most {} MiB; ask for less at once",
+            crate::server::MAX_BODY_BYTES >> 20
+        );
+        let connections = self.connections()?;
+        let (servers, runtime) = connections.live.as_ref().expect("they live until dropped");
+        let call = |side: usize| {
+            let request =
+                servers[side].request(Method::POST, path).header(CONTENT_TYPE, content_type);
+            servers[side].fetch(request, bodies[side].clone())
+        };
+        let (start, mut pause) = (Instant::now(), Duration::from_millis(10));
+        // A server may have closed an idle connection, so the first quick failure never counts.
+        let mut deadline = start + self.0.retry.max(2 * GRACE);
+        loop {
+            let error = match runtime.block_on(both(call(0), call(1))) {
+                Ok(replies) => return Ok(replies),
+                Err(error) => error,
+            };
+            let passing = matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Busy);
+            let again = passing && Instant::now() < deadline;
+            // The runtime runs meanwhile, so that a call which was dropped is really cancelled.
+            let wait = if again { pause } else { Duration::from_millis(1) };
+            runtime.block_on(async { tokio::time::sleep(wait).await });
+            if !again {
+                return Err(error);
+            }
+            deadline = start + self.0.retry;
+            pause = (2 * pause).min(Duration::from_millis(500));
+            interrupt::check()?;
+        }
+    }
+
+    fn connections(&self) -> Result<Arc<Connections>> {
+        let mut slot = self.0.connections.lock();
+        if let Some(connections) =
+            slot.as_ref().filter(|connections| connections.process.is_current())
+        {
+            return Ok(connections.clone());
+        }
+        let runtime =
+            runtime::Builder::new_current_thread().enable_all().build().map_err(|cause| {
+                Error::new(ErrorKind::Storage, format!("cannot set up networking: {cause}"))
+            })?;
+        let live = Some((self.0.servers.clone(), runtime));
+        Ok(slot.insert(Arc::new(Connections { process: Process::current(), live })).clone())
+    }
+}
+
+impl Drop for Connections {
+    fn drop(&mut self) {
+        match self.live.take() {
+            Some((_, runtime)) if self.process.is_current() => runtime.shutdown_background(),
+            // A forked child shares the sockets and their poller with its parent, and must not touch them.
+            inherited => std::mem::forget(inherited),
+        }
+    }
+}
+
+/// Both replies, or the error that says most. One server's refusal leaves the other waiting for it
+/// in vain, so that call is dropped.
+async fn both(
+    a: impl Future<Output = Result<Bytes>>,
+    b: impl Future<Output = Result<Bytes>>,
+) -> Result<[Bytes; 2]> {
+    tokio::pin!(a, b);
+    let (first, other, swapped): (_, std::pin::Pin<&mut dyn Future<Output = Result<Bytes>>>, _) = tokio::select! {
+        reply = &mut a => (reply, b, false),
+        reply = &mut b => (reply, a, true),
+    };
+    match first {
+        Ok(first) => other.await.map(|other| if swapped { [other, first] } else { [first, other] }),
+        Err(error) if error.kind() == ErrorKind::Unavailable => {
+            match tokio::time::timeout(GRACE, other).await {
+                Ok(Err(cause)) if cause.kind() != ErrorKind::Unavailable => Err(cause),
+                _ => Err(error),
+            }
+        }
+        Err(error) => Err(error),
+    }
+}
+
+impl Transport for Remote {
+    fn call(&self, request: Nonce, frames: [Frame; 2], _: bool) -> Result<[Frame; 2]> {
+        let path = format!("/v1/requests/{}", hex::encode(request.0));
+        let [a, b] =
+            self.post(&path, "application/octet-stream", frames.each_ref().map(wire::encode))?;
+        Ok([wire::decode(a)?, wire::decode(b)?])
+    }
+
+    fn lock(&self, _: Access) -> Result<Box<dyn Send + Sync>> {
+        Ok(Box::new(()))
+    }
+
+    fn try_lock_change(&self) -> Result<Option<Box<dyn Send + Sync>>> {
+        self.0.keeper.then(|| self.lock(Access::Change)).transpose()
+    }
+}

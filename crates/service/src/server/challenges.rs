@@ -1,0 +1,63 @@
+//! The challenges that a server has issued. They live in memory, so no restore can revive one.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use veilmatch_base::{Nonce, Result, bail, ensure};
+
+const MAX_OPEN_FOR_CLIENT: usize = 10_000;
+
+pub struct Challenges {
+    lifetime: Duration,
+    /// By the client's fingerprint.
+    open: Mutex<HashMap<String, HashMap<Nonce, Open>>>,
+}
+
+struct Open {
+    id: String,
+    issued: Instant,
+    /// The request that has answered it, and alone may do so again.
+    answered_by: Option<Nonce>,
+}
+
+impl Challenges {
+    pub fn new(lifetime: Duration) -> Self {
+        Self { lifetime, open: Mutex::default() }
+    }
+
+    pub fn issue(&self, client: &str, id: &str) -> Result<Nonce> {
+        let mut all = self.open.lock();
+        let open = all.entry(client.to_owned()).or_default();
+        if open.len() == open.capacity() || open.len() >= MAX_OPEN_FOR_CLIENT {
+            open.retain(|_, challenge| challenge.issued.elapsed() < self.lifetime);
+        }
+        ensure!(
+            open.len() < MAX_OPEN_FOR_CLIENT,
+            OverBudget,
+            "this client has {MAX_OPEN_FOR_CLIENT} recent challenges; wait for some to expire"
+        );
+        let nonce = Nonce::fresh();
+        open.insert(nonce, Open { id: id.to_owned(), issued: Instant::now(), answered_by: None });
+        Ok(nonce)
+    }
+
+    pub fn answer(&self, client: &str, id: &str, nonce: Nonce, request: Nonce) -> Result<()> {
+        let mut all = self.open.lock();
+        let challenge = all.get_mut(client).and_then(|open| open.get_mut(&nonce));
+        match challenge
+            .filter(|challenge| challenge.id == id && challenge.issued.elapsed() < self.lifetime)
+        {
+            Some(Open { answered_by: answered @ None, .. }) => *answered = Some(request),
+            Some(Open { answered_by, .. }) if *answered_by == Some(request) => {}
+            Some(_) => {
+                bail!(InvalidEnvelope, "the envelope's challenge has been used; get a new one")
+            }
+            None => bail!(
+                InvalidEnvelope,
+                "the envelope's challenge has expired, or is not this client's for this id; get a new one"
+            ),
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,34 @@
+//! The dealer as a service: pairs the two servers' links for a run, and fills their orders.
+
+use std::sync::Arc;
+
+use futures_lite::future::block_on;
+use veilmatch_base::{Channel, Nonce, Result};
+use veilmatch_gallery::{Dealer, DealerKey, Setup, Side};
+
+use super::Node;
+use super::links::Meeting;
+
+pub struct DealerService {
+    dealer: Arc<Dealer>,
+    from_b: Meeting<Channel>,
+}
+
+impl DealerService {
+    pub fn new(setup: Setup, key: DealerKey) -> Result<Self> {
+        Ok(Self { dealer: Arc::new(Dealer::new(setup, key)?), from_b: Meeting::new() })
+    }
+
+    /// Returns once the other server has come too, and dealing has begun.
+    pub async fn link(&self, node: &Node, run: Nonce, side: Side, channel: Channel) -> Result<()> {
+        if side == Side::B {
+            return self.from_b.bring(run, channel, "server A did not come to the dealer").await;
+        }
+        let admitted = node.admit(0)?;
+        let channels =
+            [channel, self.from_b.take(run, "server B did not come to the dealer").await?];
+        let dealer = self.dealer.clone();
+        tokio::task::spawn_blocking(move || (block_on(dealer.serve(run, channels)), admitted));
+        Ok(())
+    }
+}

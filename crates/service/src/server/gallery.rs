@@ -1,0 +1,236 @@
+//! A gallery server as a service: takes a request from its admission to its reply.
+//!
+//! Each server admits and charges a request for itself. B then opens a link to A, so neither holds a
+//! lock for a request that the other has refused. A decides when it runs: reads side by side, a
+//! commit alone, and the steps of one change at a time.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use futures_lite::future::block_on;
+use tokio::sync::{Mutex, Notify, RwLock, Semaphore, oneshot};
+use veilmatch_base::codec::Digest;
+use veilmatch_base::{Channel, Nonce, Result, ensure};
+use veilmatch_gallery::{Incoming, Operation, Server, Setup, Side, Verdict};
+use veilmatch_store::LocalStore;
+
+use super::challenges::Challenges;
+use super::lease::Lease;
+use super::links::{self, Meeting};
+use super::policy::{authorise, charge};
+use super::replies::{Replies, Reply};
+use super::telemetry::Event;
+use super::{Caller, Node, blocking};
+use crate::api::Decision;
+use crate::config::{Config, DATA, LEDGER, SEAL_KEY};
+use crate::deployment::Card;
+use crate::envelope::SealKey;
+use crate::ledger::{self, Ledger, Window};
+use crate::{text, wire};
+
+pub struct GalleryService {
+    pub side: Side,
+    pub setup: Setup,
+    pub server: Server,
+    pub ledger: Ledger,
+    pub seal_key: SealKey,
+    pub challenges: Challenges,
+    pub from_b: Meeting<Offer>,
+    /// Rung when the stock may have run down.
+    pub used: Notify,
+    replies: Replies,
+    lease: Lease,
+    changing: Arc<Mutex<()>>,
+    state: Arc<RwLock<()>>,
+    running: Arc<Semaphore>,
+}
+
+/// Server B's link for a request, which waits for A to name the run.
+pub struct Offer {
+    pub channel: Channel,
+    pub earlier_run: Option<Nonce>,
+    pub run: oneshot::Sender<Nonce>,
+}
+
+/// A request that has been read.
+pub struct Call {
+    pub caller: Caller,
+    pub request: Nonce,
+    /// The hash of the caller and the body.
+    pub content: Digest,
+    pub incoming: Incoming,
+    /// Whether the reply is a JSON decision, or else a frame.
+    pub as_json: bool,
+    /// Its place among the admitted requests, held for as long as it runs.
+    pub admitted: Box<dyn Send + Sync>,
+}
+
+impl GalleryService {
+    pub fn new(config: &Config, card: &Card, setup: Setup, side: Side) -> Result<Self> {
+        let seal_key = SealKey::parse(&text::read(&config.file(SEAL_KEY))?)?;
+        ensure!(
+            card.seal_key == Some(seal_key.public()),
+            InvalidConfig,
+            "{SEAL_KEY} is not the one on this server's card"
+        );
+        let store = Box::new(LocalStore::open(&config.file(DATA), &setup, side));
+        Ok(Self {
+            server: Server::new(side, setup.clone(), store)
+                .with_max_stock(config.max_stock.max(config.stock)),
+            side,
+            setup,
+            ledger: Ledger::open(&config.file(LEDGER))?,
+            seal_key,
+            challenges: Challenges::new(Duration::from_secs(config.challenge_seconds)),
+            from_b: Meeting::new(),
+            used: Notify::new(),
+            replies: Replies::default(),
+            lease: Lease::new(Duration::from_secs(config.lease_seconds)),
+            changing: Arc::default(),
+            state: Arc::default(),
+            running: Arc::new(Semaphore::new(config.max_running as usize)),
+        })
+    }
+
+    /// Waits until the operation may run, which it may for as long as the result lives.
+    async fn turn(&self, operation: &Operation) -> impl Send + use<> {
+        let changing = match operation.change() {
+            Some(_) => Some(self.changing.clone().lock_owned().await),
+            None => None,
+        };
+        let state: Box<dyn Send> = match operation.ends_change() {
+            true => Box::new(self.state.clone().write_owned().await),
+            false => Box::new(self.state.clone().read_owned().await),
+        };
+        (changing, state, self.running.clone().acquire_owned().await)
+    }
+}
+
+/// Answers a call, with the reply that it had before if both servers still have that.
+pub async fn handle(node: &Arc<Node>, call: Call) -> Result<Bytes> {
+    // Its entry in the audit log is made when it is dropped, however far the call got.
+    let mut event = Event::of(node.clone(), &call);
+    let prepared = prepare(node, &call).await.inspect_err(|error| event.failed(error))?;
+    let (run, peer, held) = match prepared {
+        Prepared::Replay(body) => {
+            event.ended("repeated");
+            return Ok(body);
+        }
+        Prepared::Run(run, peer, held) => (run, peer, held),
+    };
+    let (node, dealer) = (node.clone(), links::open_to_dealer(node.clone(), run));
+    blocking(move || {
+        let _held = held;
+        let (outcome, body) =
+            execute(&node, call, run, peer, dealer).inspect_err(|error| event.failed(error))?;
+        event.ended(outcome);
+        Ok(body)
+    })
+    .await
+}
+
+enum Prepared {
+    Replay(Bytes),
+    Run(Nonce, Channel, Box<dyn Send>),
+}
+
+/// All that comes before a call runs. If its caller leaves meanwhile, it never does.
+async fn prepare(node: &Arc<Node>, call: &Call) -> Result<Prepared> {
+    let (gallery, operation, request) = (node.gallery()?, call.incoming.operation(), call.request);
+    authorise(node, &call.caller, operation)?;
+    let (running, earlier) = gallery.replies.start(request, call.content)?;
+    charge(node, call).await?;
+    let earlier_run = earlier.as_ref().map(|reply| reply.run);
+
+    let (run, peer, held): (_, _, Box<dyn Send>) = match gallery.side {
+        Side::A => {
+            let absent = "server B did not get this request, or cannot reach server A";
+            let Offer { channel, earlier_run: theirs, run: decision } =
+                gallery.from_b.take(request, absent).await?;
+            let (run, held): (_, Box<dyn Send>) =
+                match earlier_run.filter(|_| earlier_run == theirs) {
+                    Some(run) => (run, Box::new(())),
+                    None => (
+                        Nonce::fresh(),
+                        Box::new((gallery.lease.enter(operation)?, gallery.turn(operation).await)),
+                    ),
+                };
+            ensure!(decision.send(run).is_ok(), Unavailable, "server B gave up on this request");
+            (run, channel, held)
+        }
+        Side::B => {
+            let (channel, run) = links::open_to_leader(node, request, earlier_run).await?;
+            match earlier_run == Some(run) {
+                true => (run, channel, Box::new(())),
+                false => (run, channel, Box::new(gallery.turn(operation).await)),
+            }
+        }
+    };
+    Ok(match earlier.filter(|reply| reply.run == run) {
+        Some(reply) => Prepared::Replay(reply.body),
+        None => Prepared::Run(run, peer, Box::new((held, running))),
+    })
+}
+
+/// Runs the protocol. Returns a word for the audit log, and the reply.
+fn execute(
+    node: &Node,
+    call: Call,
+    run: Nonce,
+    peer: Channel,
+    dealer: Channel,
+) -> Result<(&'static str, Bytes)> {
+    let (gallery, Call { request, content, incoming, as_json, admitted: _admitted, .. }) =
+        (node.gallery()?, call);
+    let operation = incoming.operation();
+    let uses_stock = matches!(operation, Operation::Identify { .. }) || operation.ends_change();
+    // To the rest a second run does no harm, and gives an answer that is as good.
+    let keep = !matches!(
+        operation,
+        Operation::Summary
+            | Operation::Begin { .. }
+            | Operation::Roster(_)
+            | Operation::Settle { .. }
+    );
+    let failures = Window { limit: node.config.max_failures, seconds: node.config.failure_seconds };
+    let presumed = match operation {
+        Operation::Verify { id } => Some((
+            id.clone(),
+            gallery.ledger.presume_failure(request, id, failures, ledger::now())?,
+        )),
+        _ => None,
+    };
+
+    let (frame, verdict) = block_on(gallery.server.run(incoming, run, peer, dealer));
+    if let Some((id, by_this_run)) = presumed
+        && (verdict == Verdict::Match || verdict == Verdict::Withheld && by_this_run)
+    {
+        gallery.ledger.acquit(request, &id)?;
+    }
+    if uses_stock {
+        gallery.used.notify_one();
+    }
+    let frame = frame?;
+    let body: Bytes = match as_json {
+        true => serde_json::to_vec(&Decision { r#match: verdict == Verdict::Match })
+            .expect("it encodes")
+            .into(),
+        false => wire::encode(&frame),
+    };
+    if keep {
+        gallery.replies.keep(Reply {
+            request,
+            content,
+            run,
+            body: body.clone(),
+            time: Instant::now(),
+        });
+    }
+    let outcome = match verdict {
+        Verdict::Match => "match",
+        Verdict::NoMatch => "no-match",
+        Verdict::Withheld => "ok",
+    };
+    Ok((outcome, body))
+}

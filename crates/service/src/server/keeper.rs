@@ -1,0 +1,120 @@
+//! A server's background work: watching the other parties and, on server A, clearing up after
+//! crashes and keeping searches in stock. For those A is a client of both servers, like any other.
+
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use hyper::Method;
+use tokio::time::{sleep, timeout};
+use veilmatch_base::{Error, ErrorKind, Result};
+use veilmatch_gallery::{Client, Setup};
+
+use super::{Node, blocking};
+use crate::config::Role;
+use crate::remote::Remote;
+
+const INTERVAL: Duration = Duration::from_secs(1);
+const INTERVAL_IN_TROUBLE: Duration = Duration::from_millis(200);
+/// Every change discards the stock, so it is not filled again until the changes pause.
+const PAUSE_AFTER_CHANGE: Duration = Duration::from_millis(200);
+
+pub fn start(node: &Arc<Node>, setup: Setup, mut bound: SocketAddr) -> Result<()> {
+    let upkeep = match node.config.role {
+        Role::Dealer => return Ok(()),
+        Role::ServerB => None,
+        Role::ServerA => {
+            if bound.ip().is_unspecified() {
+                bound.set_ip(if bound.is_ipv4() {
+                    Ipv4Addr::LOCALHOST.into()
+                } else {
+                    Ipv6Addr::LOCALHOST.into()
+                });
+            }
+            let mut servers = [0, 1].map(|side| node.endpoints[side].clone());
+            servers[0].address = bound.to_string().try_into()?;
+            Some(Upkeep { remote: Remote::for_keeper(servers), setup, client: None, version: 0 })
+        }
+    };
+    tokio::spawn(keep(
+        node.clone(),
+        upkeep.map(|upkeep| Arc::new(parking_lot::Mutex::new(upkeep))),
+    ));
+    Ok(())
+}
+
+async fn keep(node: Arc<Node>, upkeep: Option<Arc<parking_lot::Mutex<Upkeep>>>) {
+    let Ok(gallery) = node.gallery() else { return };
+    while !node.is_stopping() {
+        let round = async {
+            for role in Role::ALL.into_iter().filter(|&role| role != node.config.role) {
+                let endpoint = &node.endpoints[role as usize];
+                endpoint.fetch(endpoint.request(Method::GET, "/healthz"), Bytes::new()).await?;
+            }
+            let Some(upkeep) = upkeep.clone() else { return Ok(INTERVAL) };
+            let node = node.clone();
+            blocking(move || upkeep.lock().round(&node)).await
+        };
+        match round.await {
+            Ok(pause) => {
+                report(&node, None);
+                match (pause, node.config.stock) {
+                    (INTERVAL, 1..) if upkeep.is_some() => {
+                        timeout(pause, gallery.used.notified()).await.unwrap_or(())
+                    }
+                    _ => sleep(pause).await,
+                }
+            }
+            Err(error) => {
+                // Load is no reason to be taken out of service.
+                if error.kind() != ErrorKind::Busy {
+                    report(&node, Some(error));
+                }
+                sleep(INTERVAL_IN_TROUBLE).await;
+            }
+        }
+    }
+}
+
+fn report(node: &Node, trouble: Option<Error>) {
+    let before = std::mem::replace(&mut *node.trouble.lock(), trouble.clone());
+    match trouble {
+        _ if trouble == before => {}
+        Some(error) => tracing::warn!(%error, "not ready"),
+        None => tracing::info!("ready"),
+    }
+}
+
+struct Upkeep {
+    remote: Remote,
+    setup: Setup,
+    client: Option<Client>,
+    version: u64,
+}
+
+impl Upkeep {
+    /// Does what is due, and says how long the next round can wait.
+    fn round(&mut self, node: &Node) -> Result<Duration> {
+        let client = match &self.client {
+            Some(client) => client,
+            None => self
+                .client
+                .insert(Client::connect(self.setup.clone(), Box::new(self.remote.clone()))?),
+        };
+        let summary = client.clear_up()?;
+        node.telemetry.prepared.set(summary.prepared as i64);
+        node.telemetry.version.set(summary.version as i64);
+        if summary.prepared >= node.config.stock || summary.templates == 0 {
+            return Ok(INTERVAL);
+        }
+        if std::mem::replace(&mut self.version, summary.version) != summary.version {
+            return Ok(PAUSE_AFTER_CHANGE);
+        }
+        match client.prepare(1) {
+            // The stock is as large as the memory allows.
+            Err(error) if error.kind() == ErrorKind::Limit => Ok(INTERVAL),
+            outcome => outcome.map(|()| Duration::ZERO),
+        }
+    }
+}

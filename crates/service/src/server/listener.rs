@@ -1,0 +1,90 @@
+//! Accepting connections, and keeping strangers from holding on to them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use hyper::server::conn::{http1, http2};
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use rustls::ServerConfig;
+use rustls::pki_types::CertificateDer;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Semaphore;
+use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
+use tower_service::Service;
+
+use super::{Node, routes};
+use crate::endpoint::PING_TIMEOUT;
+
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
+/// For a request's headers, and for all of a connection that has no known certificate.
+const PATIENCE: Duration = Duration::from_secs(10);
+const MAX_HEADER_BYTES: u32 = 16 << 10;
+
+/// The certificate whose key the caller has proved to hold.
+#[derive(Clone)]
+pub struct Presented(pub Option<Arc<CertificateDer<'static>>>);
+
+pub async fn accept(node: Arc<Node>, socket: TcpListener, tls: Arc<ServerConfig>) {
+    let (router, acceptor) = (routes::router(node.clone()), TlsAcceptor::from(tls));
+    let room = Arc::new(Semaphore::new(node.config.max_connections as usize));
+    loop {
+        match socket.accept().await {
+            Ok((stream, _)) => {
+                let Ok(permit) = room.clone().try_acquire_owned() else { continue };
+                let connection = serve(node.clone(), router.clone(), acceptor.clone(), stream);
+                tokio::spawn(async move { (connection.await, permit) });
+            }
+            Err(cause) => {
+                tracing::warn!(%cause, "cannot accept a connection");
+                sleep(Duration::from_millis(100)).await;
+            }
+        }
+    }
+}
+
+async fn serve(
+    node: Arc<Node>,
+    router: Router,
+    acceptor: TlsAcceptor,
+    stream: TcpStream,
+) -> Option<()> {
+    stream.set_nodelay(true).ok()?;
+    let stream = timeout(HANDSHAKE_TIMEOUT, acceptor.accept(stream)).await.ok()?.ok()?;
+    let tls = stream.get_ref().1;
+    let is_http2 = tls.alpn_protocol() == Some(b"h2");
+    let certificate = tls.peer_certificates().and_then(<[_]>::first).cloned().map(Arc::new);
+    let known = node.authenticate(certificate.as_deref()).is_ok();
+
+    let service = service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
+        request.extensions_mut().insert(Presented(certificate.clone()));
+        router.clone().call(request)
+    });
+    let stream = TokioIo::new(stream);
+    let connection = async {
+        if is_http2 {
+            let window = if known { 4 << 20 } else { 1 << 16 };
+            let mut builder = http2::Builder::new(TokioExecutor::new());
+            builder
+                .timer(TokioTimer::new())
+                .keep_alive_interval(PATIENCE)
+                .keep_alive_timeout(PING_TIMEOUT)
+                .max_header_list_size(MAX_HEADER_BYTES)
+                .max_concurrent_streams(if known { 4096 } else { 16 })
+                .initial_stream_window_size(window)
+                .initial_connection_window_size(4 * window)
+                .max_frame_size(window / 4);
+            builder.serve_connection(stream, service).await
+        } else {
+            let mut builder = http1::Builder::new();
+            builder
+                .timer(TokioTimer::new())
+                .header_read_timeout(PATIENCE)
+                .max_buf_size(4 * MAX_HEADER_BYTES as usize);
+            builder.serve_connection(stream, service).await
+        }
+    };
+    if known { connection.await.ok() } else { timeout(PATIENCE, connection).await.ok()?.ok() }
+}

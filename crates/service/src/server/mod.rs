@@ -1,0 +1,268 @@
+//! One party as a process: starts it, keeps it up, and stops it cleanly.
+
+mod challenges;
+mod dealer;
+mod gallery;
+mod keeper;
+mod lease;
+mod links;
+mod listener;
+mod policy;
+mod replies;
+mod routes;
+mod telemetry;
+
+use std::fs::File;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rustls::pki_types::CertificateDer;
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use veilmatch_base::{Compute, Error, ErrorKind, Result, bail, ensure};
+use veilmatch_store::Manifest;
+use veilmatch_store::files::{self, At};
+
+use self::dealer::DealerService;
+use self::gallery::GalleryService;
+use self::telemetry::Telemetry;
+use crate::config::{Config, DATA, DEPLOYMENT, IDENTITY, Role};
+use crate::deployment::Deployment;
+use crate::endpoint::Endpoint;
+use crate::ledger::Credential;
+use crate::text;
+use crate::tls::{self, Identity};
+
+/// The largest request.
+pub const MAX_BODY_BYTES: usize = 32 << 20;
+/// The bytes of all requests in memory at once.
+const MAX_BUFFERED_BYTES: usize = 256 << 20;
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// What every party has.
+pub struct Node {
+    config: Config,
+    /// The parties' certificates and the ways to them, in the order of the roles.
+    certificates: [CertificateDer<'static>; 3],
+    endpoints: [Endpoint; 3],
+    telemetry: Telemetry,
+    /// One permit for each request that is running or waiting, and one for each byte of them.
+    admitted: Arc<Semaphore>,
+    buffered: Arc<Semaphore>,
+    /// Why this party cannot answer now.
+    trouble: Mutex<Option<Error>>,
+    stopping: AtomicBool,
+    service: Service,
+}
+
+enum Service {
+    Gallery(Box<GalleryService>),
+    Dealer(Box<DealerService>),
+}
+
+/// Who is at the other end of a connection.
+#[derive(Clone)]
+pub enum Caller {
+    Party(Role),
+    Client(Credential),
+}
+
+/// Runs the party that `config` describes until SIGTERM or SIGINT, and logs JSON to stderr.
+pub fn serve(config: &Path) -> Result<()> {
+    let config = Config::read(config)?;
+    Compute::current()?;
+    let _claim = claim_folder(&config)?;
+    let (deployment, manifest) = read_party(&config)?;
+    let identity_path = &config.file(IDENTITY);
+    let identity = Identity::parse(&text::read(identity_path)?)
+        .map_err(|cause| text::invalid(identity_path, cause))?;
+    let published = deployment.card(config.role).address.clone();
+    let (tls, address) = (identity.server_config()?, config.listen(&published));
+    let node = Arc::new(Node::new(config, &deployment, manifest, &identity)?);
+
+    let system = |cause| Error::new(ErrorKind::Storage, format!("cannot start: {cause}"));
+    let runtime = tokio::runtime::Runtime::new().map_err(system)?;
+    telemetry::log_to_stderr();
+    let outcome = runtime.block_on(async {
+        let mut terminate = signal(SignalKind::terminate()).map_err(system)?;
+        let mut interrupt = signal(SignalKind::interrupt()).map_err(system)?;
+        let socket = TcpListener::bind(address).await.map_err(|cause| {
+            Error::new(ErrorKind::InvalidConfig, format!("cannot listen on {address}: {cause}"))
+        })?;
+        tracing::info!(role = node.config.role.name(), %address, %published, "listening");
+        tokio::spawn(listener::accept(node.clone(), socket, tls));
+        keeper::start(&node, deployment.setup, address)?;
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        node.drain().await;
+        Ok(())
+    });
+    runtime.shutdown_timeout(Duration::from_secs(1));
+    outcome
+}
+
+/// Keeps a second process from serving or restoring this folder, for as long as the file is open.
+pub fn claim_folder(config: &Config) -> Result<File> {
+    let path = &config.file("running.lock");
+    let file = files::private().create(true).open(path).at(path)?;
+    ensure!(
+        file.try_lock().is_ok(),
+        Busy,
+        "{} is running from {}; stop it first",
+        config.role,
+        config.folder.display()
+    );
+    Ok(file)
+}
+
+/// A party's deployment and manifest, which must belong together.
+pub fn read_party(config: &Config) -> Result<(Deployment, Manifest)> {
+    let folder = config.folder.display();
+    ensure!(
+        config.file(DEPLOYMENT).exists(),
+        InvalidConfig,
+        "{folder} has not joined a deployment yet"
+    );
+    let deployment: Deployment = text::read_toml(&config.file(DEPLOYMENT))?;
+    let manifest = Manifest::read(&config.file(DATA))?;
+    let (setup, side) = match &manifest {
+        Manifest::Server(setup, side) => (setup, Some(*side)),
+        Manifest::Dealer(setup, _) => (setup, None),
+    };
+    ensure!(
+        *setup == deployment.setup && side == config.role.side(),
+        OutOfSync,
+        "the data in {folder} is not that of {} in this deployment; restore the right backup",
+        config.role
+    );
+    Ok((deployment, manifest))
+}
+
+impl Node {
+    fn new(
+        config: Config,
+        deployment: &Deployment,
+        manifest: Manifest,
+        identity: &Identity,
+    ) -> Result<Self> {
+        let [a, b, dealer] = deployment.cards.each_ref().map(|card| {
+            let endpoint =
+                Endpoint::new(identity, card, config.addresses[card.role as usize].as_ref())?;
+            Ok::<_, Error>((card.certificate()?, endpoint))
+        });
+        let (a, b, dealer) = (a?, b?, dealer?);
+        let certificates = [a.0, b.0, dealer.0];
+        ensure!(
+            certificates[config.role as usize] == identity.certificate,
+            InvalidConfig,
+            "{IDENTITY} is not the one on the card of {} in {DEPLOYMENT}",
+            config.role
+        );
+        let service = match manifest {
+            Manifest::Server(setup, side) => {
+                let card = deployment.card(config.role);
+                Service::Gallery(Box::new(GalleryService::new(&config, card, setup, side)?))
+            }
+            Manifest::Dealer(setup, key) => {
+                Service::Dealer(Box::new(DealerService::new(setup, key)?))
+            }
+        };
+        let starting =
+            config.role.side().map(|_| Error::new(ErrorKind::Unavailable, "it is starting"));
+        Ok(Self {
+            certificates,
+            endpoints: [a.1, b.1, dealer.1],
+            telemetry: Telemetry::new(&config)?,
+            admitted: Arc::new(Semaphore::new(Self::capacity(&config) as usize)),
+            buffered: Arc::new(Semaphore::new(MAX_BUFFERED_BYTES)),
+            trouble: Mutex::new(starting),
+            stopping: false.into(),
+            service,
+            config,
+        })
+    }
+
+    fn capacity(config: &Config) -> u32 {
+        (config.max_running + config.max_waiting) as u32
+    }
+
+    fn is_stopping(&self) -> bool {
+        self.stopping.load(Ordering::Relaxed)
+    }
+
+    fn gallery(&self) -> Result<&GalleryService> {
+        match &self.service {
+            Service::Gallery(gallery) => Ok(gallery),
+            Service::Dealer(_) => bail!(Forbidden, "the dealer talks to the two servers alone"),
+        }
+    }
+
+    /// Looked up for each request, so that a revocation ends connections that are open too.
+    fn authenticate(&self, certificate: Option<&CertificateDer>) -> Result<Caller> {
+        let own = self.config.role;
+        let Some(certificate) = certificate else {
+            bail!(Unauthenticated, "{own} needs a client certificate for this");
+        };
+        if let Some(index) = self.certificates.iter().position(|party| party == certificate) {
+            return Ok(Caller::Party(Role::ALL[index]));
+        }
+        let known =
+            self.gallery().ok().map(|gallery| gallery.ledger.find(&tls::fingerprint(certificate)));
+        match known.transpose()?.flatten() {
+            Some(client) if client.revoked => {
+                bail!(Unauthenticated, "{own} has revoked this credential")
+            }
+            Some(client) => Ok(Caller::Client(client)),
+            None => bail!(
+                Unauthenticated,
+                "{own} does not know this credential; have its operator add client.crt"
+            ),
+        }
+    }
+
+    /// Room for one more request of this size, if there is any now.
+    fn admit(&self, bytes: usize) -> Result<[OwnedSemaphorePermit; 2]> {
+        let own = self.config.role;
+        ensure!(!self.is_stopping(), Unavailable, "{own} is shutting down");
+        let request = self.admitted.clone().try_acquire_owned();
+        match (request, self.buffered.clone().try_acquire_many_owned(bytes as u32)) {
+            (Ok(request), Ok(bytes)) => Ok([request, bytes]),
+            _ => bail!(Busy, "{own} is overloaded; try again shortly"),
+        }
+    }
+
+    /// Refuses new requests, and waits for those that were admitted.
+    async fn drain(&self) {
+        tracing::info!("stopping");
+        self.stopping.store(true, Ordering::Relaxed);
+        let idle = self.admitted.acquire_many(Self::capacity(&self.config));
+        let finished = tokio::time::timeout(SHUTDOWN_TIMEOUT, idle).await.is_ok();
+        // The last replies have yet to reach their sockets.
+        tokio::time::sleep(Duration::from_millis(100)).await;
+        tracing::info!(finished, "stopped");
+    }
+}
+
+impl Caller {
+    fn name(&self) -> &str {
+        match self {
+            Self::Party(role) => role.name(),
+            Self::Client(client) => &client.name,
+        }
+    }
+}
+
+/// Runs work that computes or waits on a disk, away from the threads that serve the sockets. It
+/// runs to its end even if the caller has gone.
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let failed = |_| Error::new(ErrorKind::Storage, "the server failed; its log has the cause");
+    tokio::task::spawn_blocking(work).await.map_err(failed)?
+}

@@ -1,0 +1,72 @@
+//! Who may ask for what, and what it costs them.
+
+use std::sync::Arc;
+
+use veilmatch_base::{Error, ErrorKind, Result, bail};
+use veilmatch_gallery::Operation;
+
+use super::gallery::Call;
+use super::{Caller, Node, blocking};
+use crate::config::Role;
+use crate::ledger::{self, Permission, Window};
+
+pub async fn charge(node: &Arc<Node>, call: &Call) -> Result<()> {
+    let probes = match *call.incoming.operation() {
+        Operation::Identify { probes, .. } => probes.into(),
+        Operation::Verify { .. } => 1,
+        _ => return Ok(()),
+    };
+    let Caller::Client(client) = call.caller.clone() else { return Err(forbidden()) };
+    let budget = Window {
+        limit: client.budget.unwrap_or(node.config.budget),
+        seconds: node.config.budget_seconds,
+    };
+    let (node, request, content) = (node.clone(), call.request, call.content);
+    blocking(move || {
+        node.gallery()?.ledger.charge(&client, request, content, probes, budget, ledger::now())
+    })
+    .await
+}
+
+pub fn authorise(node: &Node, caller: &Caller, operation: &Operation) -> Result<()> {
+    use {Operation as Op, Permission::*};
+    if let Caller::Party(role) = caller {
+        let upkeep = matches!(operation, Op::Summary | Op::Prepare { .. } | Op::Settle { .. });
+        return if *role == Role::ServerA && upkeep { Ok(()) } else { Err(forbidden()) };
+    }
+    let limit = node.config.max_enrol_templates;
+    let (any_of, why): (&[_], _) = match operation {
+        Op::Summary | Op::Roster(_) | Op::Contains(_) | Op::Settle { .. } => return Ok(()),
+        Op::Prepare { .. } | Op::Identify { .. } | Op::Verify { .. } => {
+            (&[Query], "to search".into())
+        }
+        Op::Stage { staged, ids, .. } if staged.saturating_add(ids.len() as u64) > limit => {
+            (&[Import], format!("to enrol more than {limit} templates at once"))
+        }
+        Op::Stage { .. } | Op::Remove { .. } => (&[Enrol, Import], "to enrol or remove".into()),
+        Op::Begin { .. } | Op::Enroll { .. } => {
+            (&[Enrol, Import, Admin], "to change the gallery".into())
+        }
+        Op::Check | Op::Restage { .. } => (&[Admin], "to check or refresh".into()),
+    };
+    require(node, caller, any_of, &why).map(drop)
+}
+
+/// The caller's fingerprint, if it is a client with one of these roles.
+pub fn require<'a>(
+    node: &Node,
+    caller: &'a Caller,
+    any_of: &[Permission],
+    why: &str,
+) -> Result<&'a str> {
+    let Caller::Client(client) = caller else { return Err(forbidden()) };
+    if !any_of.iter().any(|role| client.permissions.contains(role)) {
+        let (name, role, own) = (&client.name, any_of[0].name(), node.config.role);
+        bail!(Forbidden, "\"{name}\" needs the {role} role on {own} {why}");
+    }
+    Ok(&client.fingerprint)
+}
+
+fn forbidden() -> Error {
+    Error::new(ErrorKind::Forbidden, "a party's certificate is no client's credential")
+}

@@ -1,0 +1,333 @@
+//! The HTTP interface, and its OpenAPI description.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::{Body, Bytes};
+use axum::extract::{FromRequest, MatchedPath, Request, State};
+use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER};
+use axum::http::{HeaderValue, StatusCode};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::de::DeserializeOwned;
+use tokio::sync::oneshot;
+use utoipa::OpenApi;
+use veilmatch_base::codec::Digest;
+use veilmatch_base::{Error, ErrorKind, Nonce, Result, bail, ensure};
+use veilmatch_gallery::{IdFault, Incoming};
+
+use super::gallery::{self, Call, Offer};
+use super::links::{self, RUN_HEADER};
+use super::listener::Presented;
+use super::policy::require;
+use super::telemetry::Event;
+use super::{Caller, MAX_BODY_BYTES, Node, Service, blocking};
+use crate::api::{self, Decision, Issued, Problem, Sealed, Subject};
+use crate::config::Role;
+use crate::ledger::{self, Permission};
+use crate::wire;
+
+const BINARY: &str = "application/octet-stream";
+const JSON: &str = "application/json";
+const PROBLEM: &str = "application/problem+json";
+/// For a body to arrive, and a second more for each MiB of it.
+const BODY_TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(OpenApi)]
+#[openapi(
+    info(
+        title = "Veilmatch",
+        description = "One party of a private gallery. Callers of /v1 authenticate with a TLS client certificate."
+    ),
+    paths(health, readiness, metrics, description, request, challenge, sealed, unlock, link)
+)]
+struct Description;
+
+pub fn router(node: Arc<Node>) -> Router {
+    let missing = |status, message| {
+        move || async move { Refusal(status, Error::new(ErrorKind::Usage, message)) }
+    };
+    Router::new()
+        .route("/healthz", get(health))
+        .route("/readyz", get(readiness))
+        .route("/metrics", get(metrics))
+        .route("/openapi.json", get(description))
+        .route("/v1/requests/{request}", post(request))
+        .route("/v1/challenges", post(challenge))
+        .route("/v1/sealed/{request}", post(sealed))
+        .route("/v1/unlock", post(unlock))
+        .route("/v1/links/{name}", post(link))
+        .fallback(missing(StatusCode::NOT_FOUND, "there is no such route; see /openapi.json"))
+        .method_not_allowed_fallback(missing(
+            StatusCode::METHOD_NOT_ALLOWED,
+            "this route takes another method",
+        ))
+        .layer(axum::middleware::map_response_with_state(node.clone(), count))
+        .with_state(node)
+}
+
+async fn count(node: State<Arc<Node>>, response: Response) -> Response {
+    node.telemetry.responses.get_or_create(&[("status", response.status().as_u16())]).inc();
+    response
+}
+
+/// Whether the process is up.
+#[utoipa::path(get, path = "/healthz", responses((status = 200, body = String)))]
+async fn health() -> &'static str {
+    "ok\n"
+}
+
+/// Whether the other parties answer and, on server A, the two servers are in step.
+#[utoipa::path(get, path = "/readyz", responses(
+    (status = 200, body = String),
+    (status = 503, body = Problem, content_type = PROBLEM),
+))]
+async fn readiness(node: State<Arc<Node>>) -> Result<&'static str, Refusal> {
+    let own = node.config.role;
+    ensure!(!node.is_stopping(), Unavailable, "{own} is shutting down");
+    // The cause can name paths and addresses, and anyone may ask.
+    match node.trouble.lock().as_ref().map(Error::kind) {
+        Some(kind) => {
+            bail!(Unavailable, "{own} is not ready ({}); its log has the cause", kind.code())
+        }
+        None => Ok("ready\n"),
+    }
+}
+
+/// Metrics for Prometheus.
+#[utoipa::path(get, path = "/metrics", responses((status = 200, body = String)))]
+async fn metrics(node: State<Arc<Node>>) -> impl IntoResponse {
+    node.telemetry.ready.set(i64::from(node.trouble.lock().is_none() && !node.is_stopping()));
+    node.telemetry
+        .in_flight
+        .set(i64::from(Node::capacity(&node.config)) - node.admitted.available_permits() as i64);
+    (
+        [(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")],
+        node.telemetry.metrics(),
+    )
+}
+
+/// This description.
+#[utoipa::path(get, path = "/openapi.json", responses((status = 200, body = Object)))]
+async fn description() -> impl IntoResponse {
+    Json(Description::openapi())
+}
+
+/// One frame of the gallery protocol, as the client library sends it to both servers at once.
+#[utoipa::path(post, path = "/v1/requests/{request}",
+    params(("request" = String, Path, description = "32 new hex digits; the same again in a retry")),
+    request_body(content = Vec<u8>, content_type = BINARY),
+    responses(
+        (status = 200, body = Vec<u8>, content_type = BINARY),
+        (status = "default", body = Problem, content_type = PROBLEM),
+    ),
+)]
+async fn request(State(node): State<Arc<Node>>, posted: Posted) -> Result<Response, Refusal> {
+    let request = wire::parse_nonce(&posted.last_segment)?;
+    let incoming = node.gallery()?.server.accept(request, wire::decode(posted.body.clone())?)?;
+    let reply = gallery::handle(&node, posted.into_call(request, incoming, false)).await?;
+    Ok(([(CONTENT_TYPE, BINARY)], reply).into_response())
+}
+
+/// This server's half of a one-time challenge for a sealed probe. Needs the query role.
+#[utoipa::path(post, path = "/v1/challenges", request_body = Subject, responses(
+    (status = 200, body = Issued),
+    (status = "default", body = Problem, content_type = PROBLEM),
+))]
+async fn challenge(State(node): State<Arc<Node>>, posted: Posted) -> Result<Json<Issued>, Refusal> {
+    let client = require(&node, &posted.caller, &[Permission::Query], "to get a challenge")?;
+    let Subject { id } = posted.json()?;
+    IdFault::check(&id)?;
+    let nonce = node.gallery()?.challenges.issue(client, &id)?;
+    Ok(Json(Issued { nonce: hex::encode(nonce.0), expires_in: node.config.challenge_seconds }))
+}
+
+/// Verifies a sealed probe. Send it to both servers at once. Needs the query role.
+#[utoipa::path(post, path = "/v1/sealed/{request}",
+    params(("request" = String, Path, description = "32 new hex digits; the same again in a retry")),
+    request_body = Sealed,
+    responses(
+        (status = 200, body = Decision),
+        (status = "default", body = Problem, content_type = PROBLEM),
+    ),
+)]
+async fn sealed(State(node): State<Arc<Node>>, posted: Posted) -> Result<Response, Refusal> {
+    let client = require(&node, &posted.caller, &[Permission::Query], "to search")?;
+    let (gallery, request) = (node.gallery()?, wire::parse_nonce(&posted.last_segment)?);
+    let Sealed { id, envelope } = posted.json()?;
+    IdFault::check(&id)?;
+    let open = || {
+        // A retry of a request that was let in before has had its challenge.
+        let is_retry = gallery.ledger.was_charged(request, posted.content(), ledger::now())?;
+        let envelope = BASE64_STANDARD.decode(envelope).unwrap_or_default();
+        let (nonce, share) = gallery.seal_key.open(&gallery.setup, gallery.side, &id, &envelope)?;
+        if !is_retry {
+            gallery.challenges.answer(client, &id, nonce, request)?;
+        }
+        gallery.server.accept_verification(request, id.clone(), share)
+    };
+    let refused = |error: &Error| {
+        Event::new(node.clone(), &posted.caller, "verify-sealed", Some(&id)).failed(error)
+    };
+    let incoming = open().inspect_err(refused)?;
+    let reply = gallery::handle(&node, posted.into_call(request, incoming, true)).await?;
+    Ok(([(CONTENT_TYPE, JSON)], reply).into_response())
+}
+
+/// Forgets an id's failed verifications on this server. Needs the admin role.
+#[utoipa::path(post, path = "/v1/unlock", request_body = Subject, responses(
+    (status = 200, body = Subject),
+    (status = "default", body = Problem, content_type = PROBLEM),
+))]
+async fn unlock(State(node): State<Arc<Node>>, posted: Posted) -> Result<Json<Subject>, Refusal> {
+    let Subject { id } = posted.json()?;
+    IdFault::check(&id)?;
+    let unlocked = blocking(move || {
+        let mut event = Event::new(node.clone(), &posted.caller, "unlock", Some(&id));
+        let allowed = require(&node, &posted.caller, &[Permission::Admin], "to unlock");
+        allowed
+            .and_then(|_| node.gallery()?.ledger.unlock(&id))
+            .inspect_err(|error| event.failed(error))?;
+        event.ended("ok");
+        Ok(Subject { id })
+    });
+    Ok(Json(unlocked.await?))
+}
+
+/// A two-way stream of frames: from server B to server A, or from either to the dealer.
+#[utoipa::path(post, path = "/v1/links/{name}",
+    params(("name" = String, Path, description = "The request, or to the dealer the run")),
+    request_body(content = Vec<u8>, content_type = BINARY),
+    responses(
+        (status = 200, body = Vec<u8>, content_type = BINARY),
+        (status = "default", body = Problem, content_type = PROBLEM),
+    ),
+)]
+async fn link(State(node): State<Arc<Node>>, request: Request) -> Result<Response, Refusal> {
+    let side = match authenticate(&node, &request)? {
+        Caller::Party(role) => {
+            role.side().filter(|_| node.config.role != role && node.config.role != Role::ServerB)
+        }
+        Caller::Client(_) => None,
+    };
+    let Some(side) = side else {
+        bail!(Forbidden, "only a server opens a link, and only to its next party")
+    };
+    let name = wire::parse_nonce(last_segment(&request))?;
+    let earlier_run = request
+        .headers()
+        .get(RUN_HEADER)
+        .and_then(|run| wire::parse_nonce(run.to_str().ok()?).ok());
+    let (channel, body) = links::accept(request.into_body());
+    let run = match &node.service {
+        Service::Dealer(dealer) => dealer.link(&node, name, side, channel).await.map(|()| name)?,
+        Service::Gallery(gallery) => {
+            let (run, chosen) = oneshot::channel();
+            let offer = Offer { channel, earlier_run, run };
+            gallery.from_b.bring(name, offer, "server A did not get this request").await?;
+            chosen.await.map_err(|_| {
+                Error::new(ErrorKind::Unavailable, "server A did not run this request")
+            })?
+        }
+    };
+    Ok(([(RUN_HEADER, hex::encode(run.0))], Body::new(body)).into_response())
+}
+
+/// A request from a known caller that there was room for, read to its end.
+struct Posted {
+    caller: Caller,
+    last_segment: String,
+    body: Bytes,
+    admitted: Box<dyn Send + Sync>,
+}
+
+impl FromRequest<Arc<Node>> for Posted {
+    type Rejection = Refusal;
+
+    async fn from_request(request: Request, node: &Arc<Node>) -> Result<Self, Refusal> {
+        let caller = authenticate(node, &request)?;
+        let refusal = |status, message| Refusal(status, Error::new(ErrorKind::Protocol, message));
+        let len =
+            request.headers().get(CONTENT_LENGTH).and_then(|len| len.to_str().ok()?.parse().ok());
+        let len: usize =
+            len.ok_or_else(|| refusal(StatusCode::LENGTH_REQUIRED, "give a Content-Length"))?;
+        ensure!(len <= MAX_BODY_BYTES, Limit, "a request has at most {} MiB", MAX_BODY_BYTES >> 20);
+        let (admitted, last_segment) =
+            (Box::new(node.admit(len)?), last_segment(&request).to_owned());
+
+        let body = axum::body::to_bytes(request.into_body(), len);
+        let body =
+            tokio::time::timeout(BODY_TIMEOUT + Duration::from_secs(len as u64 >> 20), body).await;
+        let body =
+            body.map_err(|_| refusal(StatusCode::REQUEST_TIMEOUT, "the body came too slowly"))?;
+        let body = body.map_err(|_| refusal(StatusCode::BAD_REQUEST, "the body was cut short"))?;
+        Ok(Self { caller, last_segment, body, admitted })
+    }
+}
+
+impl Posted {
+    fn json<T: DeserializeOwned>(&self) -> Result<T> {
+        serde_json::from_slice(&self.body).map_err(|cause| {
+            let message = format!(
+                "the body is not the JSON that /openapi.json describes (line {})",
+                cause.line()
+            );
+            Error::new(ErrorKind::Protocol, message)
+        })
+    }
+
+    fn content(&self) -> Digest {
+        let caller = match &self.caller {
+            Caller::Party(role) => role.name(),
+            Caller::Client(client) => &client.fingerprint,
+        };
+        blake3::keyed_hash(blake3::hash(caller.as_bytes()).as_bytes(), &self.body).into()
+    }
+
+    fn into_call(self, request: Nonce, incoming: Incoming, as_json: bool) -> Call {
+        Call {
+            content: self.content(),
+            caller: self.caller,
+            request,
+            incoming,
+            as_json,
+            admitted: self.admitted,
+        }
+    }
+}
+
+fn authenticate(node: &Node, request: &Request) -> Result<Caller> {
+    let certificate =
+        request.extensions().get::<Presented>().and_then(|presented| presented.0.as_deref());
+    node.authenticate(certificate).inspect_err(|error| {
+        let route = request.extensions().get::<MatchedPath>().map(MatchedPath::as_str);
+        let fingerprint = certificate.map(crate::tls::fingerprint);
+        tracing::warn!(%error, route, fingerprint, "refused a caller");
+    })
+}
+
+fn last_segment(request: &Request) -> &str {
+    request.uri().path().rsplit('/').next().unwrap_or_default()
+}
+
+struct Refusal(StatusCode, Error);
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        Self(api::status_of(error.kind()), error)
+    }
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        let Self(status, error) = self;
+        let mut response =
+            (status, [(CONTENT_TYPE, PROBLEM)], Json(Problem::new(status, &error))).into_response();
+        if status == StatusCode::SERVICE_UNAVAILABLE {
+            response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static("1"));
+        }
+        response
+    }
+}

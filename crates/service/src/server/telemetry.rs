@@ -1,0 +1,193 @@
+//! Metrics, the log and the audit log. None of them is ever given a share or a key.
+
+use std::fs::File;
+use std::io::Write;
+use std::sync::Arc;
+use std::time::{Instant, SystemTime};
+
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::Registry;
+use serde_json::json;
+use veilmatch_base::{Error, ErrorKind, Nonce, Result};
+use veilmatch_gallery::Operation;
+use veilmatch_store::files::{self, At};
+
+use super::gallery::Call;
+use super::{Caller, Node};
+use crate::config::{AUDIT_LOG, Config};
+
+type Labels<const N: usize> = [(&'static str, &'static str); N];
+
+pub struct Telemetry {
+    registry: Registry,
+    operations: Family<Labels<2>, Counter>,
+    seconds: Family<Labels<1>, Histogram, fn() -> Histogram>,
+    pub responses: Family<[(&'static str, u16); 1], Counter>,
+    pub ready: Gauge,
+    pub in_flight: Gauge,
+    /// Server A alone sets these.
+    pub prepared: Gauge,
+    pub version: Gauge,
+    audit_log: Option<File>,
+}
+
+pub fn log_to_stderr() {
+    let logger = tracing_subscriber::fmt()
+        .json()
+        .flatten_event(true)
+        .with_target(false)
+        .with_writer(std::io::stderr);
+    // A program that has its own subscriber keeps it.
+    logger.try_init().ok();
+}
+
+impl Telemetry {
+    pub fn new(config: &Config) -> Result<Self> {
+        let path = &config.file(AUDIT_LOG);
+        let open = |_| files::private().create(true).append(true).open(path).at(path);
+        let mut own = Self {
+            registry: Registry::with_prefix("veilmatch"),
+            operations: Family::default(),
+            seconds: Family::new_with_constructor(|| {
+                Histogram::new(exponential_buckets(0.001, 2.0, 16))
+            }),
+            responses: Family::default(),
+            ready: Gauge::default(),
+            in_flight: Gauge::default(),
+            prepared: Gauge::default(),
+            version: Gauge::default(),
+            audit_log: config.role.side().map(open).transpose()?,
+        };
+        let registry = &mut own.registry;
+        registry.register("operations", "Operations, by outcome", own.operations.clone());
+        registry.register(
+            "operation_seconds",
+            "Their wall time, waiting included",
+            own.seconds.clone(),
+        );
+        registry.register("http_responses", "Responses, by status", own.responses.clone());
+        registry.register("ready", "Whether the party can answer", own.ready.clone());
+        registry.register("in_flight", "Requests that run or wait", own.in_flight.clone());
+        if config.role == crate::Role::ServerA {
+            registry.register("prepared_searches", "Searches in stock", own.prepared.clone());
+            registry.register(
+                "gallery_version",
+                "Changes made to the gallery",
+                own.version.clone(),
+            );
+        }
+        Ok(own)
+    }
+
+    pub fn metrics(&self) -> String {
+        let mut text = String::new();
+        prometheus_client::encoding::text::encode(&mut text, &self.registry)
+            .expect("a string takes it");
+        text
+    }
+}
+
+/// One operation, which is counted and audited when this is dropped.
+pub struct Event {
+    node: Arc<Node>,
+    start: Instant,
+    operation: &'static str,
+    /// None for server A's own upkeep, which is not audited.
+    client: Option<String>,
+    request: Option<Nonce>,
+    count: Option<u64>,
+    id: Option<String>,
+    outcome: &'static str,
+}
+
+impl Event {
+    pub fn new(
+        node: Arc<Node>,
+        caller: &Caller,
+        operation: &'static str,
+        id: Option<&str>,
+    ) -> Self {
+        let client = matches!(caller, Caller::Client(_)).then(|| caller.name().to_owned());
+        let (start, id) = (Instant::now(), id.map(str::to_owned));
+        Self {
+            node,
+            start,
+            operation,
+            client,
+            request: None,
+            count: None,
+            id,
+            outcome: "abandoned",
+        }
+    }
+
+    pub fn of(node: Arc<Node>, call: &Call) -> Self {
+        let (operation, count, id) = match call.incoming.operation() {
+            Operation::Summary => ("summary", None, None),
+            Operation::Check => ("check", None, None),
+            Operation::Roster(_) => ("list", None, None),
+            Operation::Contains(ids) => ("contains", Some(ids.len() as u64), None),
+            Operation::Prepare { queries, .. } => ("prepare", Some(*queries), None),
+            Operation::Identify { probes, .. } => ("identify", Some((*probes).into()), None),
+            Operation::Verify { id } if call.as_json => {
+                ("verify-sealed", Some(1), Some(id.as_str()))
+            }
+            Operation::Verify { id } => ("verify", Some(1), Some(id.as_str())),
+            Operation::Begin { .. } => ("begin", None, None),
+            Operation::Stage { ids, .. } => ("stage", Some(ids.len() as u64), None),
+            Operation::Restage { .. } => ("refresh", None, None),
+            Operation::Enroll { staged, .. } => ("enroll", Some(*staged), None),
+            Operation::Remove { ids, .. } => ("remove", Some(ids.len() as u64), None),
+            Operation::Settle { .. } => ("settle", None, None),
+        };
+        let mut event = Self::new(node, &call.caller, operation, id);
+        (event.request, event.count) = (Some(call.request), count);
+        event
+    }
+
+    pub fn ended(&mut self, outcome: &'static str) {
+        self.outcome = outcome;
+    }
+
+    pub fn failed(&mut self, error: &Error) {
+        self.outcome = error.kind().code();
+        // The other errors are the caller's to act on, and may name an id.
+        if self.client.is_some()
+            && matches!(
+                error.kind(),
+                ErrorKind::Corrupt | ErrorKind::Storage | ErrorKind::OutOfSync
+            )
+        {
+            tracing::error!(operation = self.operation, %error, "an operation failed");
+        }
+    }
+}
+
+impl Drop for Event {
+    fn drop(&mut self) {
+        let (telemetry, operation) = (&self.node.telemetry, self.operation);
+        // Anyone may read the metrics, so they do not say how a verification ended.
+        let counted = if self.outcome.ends_with("match") { "ok" } else { self.outcome };
+        telemetry.operations.get_or_create(&[("operation", operation), ("outcome", counted)]).inc();
+        telemetry
+            .seconds
+            .get_or_create(&[("operation", operation)])
+            .observe(self.start.elapsed().as_secs_f64());
+
+        let (Some(client), Some(mut log)) = (&self.client, telemetry.audit_log.as_ref()) else {
+            return;
+        };
+        let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as f64 / 1e3;
+        let mut entry = json!({
+            "time": time, "client": client, "operation": operation, "outcome": self.outcome,
+            "request": self.request.map(|request| hex::encode(request.0)), "count": self.count, "id": self.id,
+        });
+        entry.as_object_mut().expect("it is an object").retain(|_, value| !value.is_null());
+        if let Err(cause) = log.write_all(format!("{entry}\n").as_bytes()) {
+            tracing::error!(%cause, "cannot write the audit log");
+        }
+    }
+}

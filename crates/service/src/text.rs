@@ -1,0 +1,52 @@
+//! Reading and writing the small text files that operators handle.
+
+use std::fmt::Display;
+use std::fs::File;
+use std::io::Read;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use veilmatch_base::{Error, ErrorKind, Result};
+use veilmatch_store::files::{self, At};
+use zeroize::Zeroizing;
+
+/// A deployment holds its Mahalanobis matrix, in base64.
+const MAX_BYTES: u64 = 180 << 20;
+
+pub fn invalid(path: &Path, cause: impl Display) -> Error {
+    Error::new(ErrorKind::InvalidConfig, format!("cannot use {}: {cause}", path.display()))
+}
+
+pub fn read(path: &Path) -> Result<Zeroizing<String>> {
+    let file = File::open(path).map_err(|cause| invalid(path, cause))?;
+    let len = file.metadata().at(path)?.len();
+    if len > MAX_BYTES {
+        return Err(invalid(path, "it is too large"));
+    }
+    let mut text = Zeroizing::new(String::with_capacity(len as usize + 1));
+    file.take(MAX_BYTES).read_to_string(&mut text).map_err(|cause| invalid(path, cause))?;
+    Ok(text)
+}
+
+pub fn read_toml<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    let text = read(path)?;
+    let text = text.trim_start_matches('\u{feff}');
+    // The parser's own display quotes the line, which may hold a key.
+    toml::from_str(text).map_err(|cause| {
+        let line = cause.span().map_or(1, |span| text[..span.start].split('\n').count());
+        invalid(path, format_args!("line {line}: {}", cause.message()))
+    })
+}
+
+pub fn to_toml(comment: &str, value: &impl Serialize) -> Zeroizing<String> {
+    let text = Zeroizing::new(toml::to_string(value).expect("plain data encodes"));
+    Zeroizing::new(["# ", comment, "\n", &text].concat())
+}
+
+/// Creates a file that anyone may read.
+pub fn create_public(path: &Path, text: &str) -> Result<()> {
+    files::create_file(path, text.as_bytes())?;
+    std::fs::set_permissions(path, PermissionsExt::from_mode(0o644)).at(path)
+}

@@ -1,0 +1,167 @@
+//! TLS 1.3 with self-signed certificates that are pinned.
+//!
+//! There is no certificate authority, as whoever ran one could stand in for any party. A caller
+//! accepts exactly the certificate on the card. A server accepts any certificate whose key the caller
+//! proves to hold, and then looks up what that certificate may do.
+
+use std::sync::Arc;
+
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::crypto::{CryptoProvider, ring, verify_tls13_signature};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
+use rustls::{
+    CertificateError, ClientConfig, DigitallySignedStruct, DistinguishedName, PeerIncompatible,
+    ServerConfig, SignatureScheme,
+};
+use veilmatch_base::{Error, ErrorKind, Result};
+use zeroize::Zeroizing;
+
+/// A private key and its certificate.
+pub struct Identity {
+    key: PrivateKeyDer<'static>,
+    pub certificate: CertificateDer<'static>,
+}
+
+fn unusable(cause: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::InvalidConfig, format!("a key or certificate cannot be used: {cause}"))
+}
+
+/// The first certificate in PEM text.
+pub fn certificate(pem: &str) -> Result<CertificateDer<'static>> {
+    let certificate = CertificateDer::from_pem_slice(pem.as_bytes()).map_err(unusable)?;
+    rustls::server::ParsedCertificate::try_from(&certificate).map_err(unusable)?;
+    Ok(certificate)
+}
+
+pub fn fingerprint(certificate: &CertificateDer) -> String {
+    blake3::hash(certificate).to_hex().to_string()
+}
+
+impl Identity {
+    /// A new identity as PEM, and its certificate alone. The host names are for other people's tools.
+    pub fn generate(name: &str, hosts: &[&str]) -> Result<(Zeroizing<String>, String)> {
+        let key = Zeroizing::new(rcgen::KeyPair::generate().map_err(unusable)?);
+        let hosts: Vec<_> = hosts.iter().map(|&host| host.to_owned()).collect();
+        let mut params = rcgen::CertificateParams::new(hosts).map_err(unusable)?;
+        params.distinguished_name.push(rcgen::DnType::CommonName, format!("veilmatch {name}"));
+        let certificate = params.self_signed(&*key).map_err(unusable)?.pem();
+        let key = Zeroizing::new(key.serialize_pem());
+        Ok((Zeroizing::new([key.as_str(), &certificate].concat()), certificate))
+    }
+
+    pub fn parse(pem: &str) -> Result<Self> {
+        let key = PrivateKeyDer::from_pem_slice(pem.as_bytes()).map_err(unusable)?;
+        Ok(Self { key, certificate: certificate(pem)? })
+    }
+
+    pub fn client_config(&self, server: CertificateDer<'static>) -> Result<Arc<ClientConfig>> {
+        let mut config = ClientConfig::builder_with_provider(provider())
+            .with_protocol_versions(&[&rustls::version::TLS13])
+            .map_err(unusable)?
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(Pinned(server)))
+            .with_client_auth_cert(vec![self.certificate.clone()], self.key.clone_key())
+            .map_err(unusable)?;
+        config.alpn_protocols = vec![b"h2".into()];
+        config.resumption = rustls::client::Resumption::disabled();
+        Ok(Arc::new(config))
+    }
+
+    pub fn server_config(&self) -> Result<Arc<ServerConfig>> {
+        let mut config = ServerConfig::builder_with_provider(provider())
+            .with_protocol_versions(&[&rustls::version::TLS13])
+            .map_err(unusable)?
+            .with_client_cert_verifier(Arc::new(AnyHolder))
+            .with_single_cert(vec![self.certificate.clone()], self.key.clone_key())
+            .map_err(unusable)?;
+        config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
+        config.send_tls13_tickets = 0;
+        Ok(Arc::new(config))
+    }
+}
+
+impl Drop for Identity {
+    fn drop(&mut self) {
+        zeroize::Zeroize::zeroize(&mut self.key);
+    }
+}
+
+fn provider() -> Arc<CryptoProvider> {
+    Arc::new(ring::default_provider())
+}
+
+/// The part of both verifiers that makes the other end prove that it holds the key.
+macro_rules! verify_signatures {
+    () => {
+        fn verify_tls12_signature(
+            &self,
+            _: &[u8],
+            _: &CertificateDer,
+            _: &DigitallySignedStruct,
+        ) -> Result<HandshakeSignatureValid, rustls::Error> {
+            Err(PeerIncompatible::Tls12NotOffered.into())
+        }
+
+        fn verify_tls13_signature(
+            &self,
+            message: &[u8],
+            certificate: &CertificateDer,
+            signature: &DigitallySignedStruct,
+        ) -> Result<HandshakeSignatureValid, rustls::Error> {
+            let algorithms = provider().signature_verification_algorithms;
+            verify_tls13_signature(message, certificate, signature, &algorithms)
+        }
+
+        fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+            provider().signature_verification_algorithms.supported_schemes()
+        }
+    };
+}
+
+#[derive(Debug)]
+struct Pinned(CertificateDer<'static>);
+
+impl ServerCertVerifier for Pinned {
+    fn verify_server_cert(
+        &self,
+        certificate: &CertificateDer,
+        _: &[CertificateDer],
+        _: &ServerName,
+        _: &[u8],
+        _: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        if *certificate != self.0 {
+            return Err(CertificateError::ApplicationVerificationFailure.into());
+        }
+        Ok(ServerCertVerified::assertion())
+    }
+
+    verify_signatures!();
+}
+
+#[derive(Debug)]
+struct AnyHolder;
+
+impl ClientCertVerifier for AnyHolder {
+    /// Health checks have no certificate.
+    fn client_auth_mandatory(&self) -> bool {
+        false
+    }
+
+    fn root_hint_subjects(&self) -> &[DistinguishedName] {
+        &[]
+    }
+
+    fn verify_client_cert(
+        &self,
+        _: &CertificateDer,
+        _: &[CertificateDer],
+        _: UnixTime,
+    ) -> Result<ClientCertVerified, rustls::Error> {
+        Ok(ClientCertVerified::assertion())
+    }
+
+    verify_signatures!();
+}

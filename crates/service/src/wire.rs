@@ -1,0 +1,120 @@
+//! Frames in HTTP bodies.
+//!
+//! A request or reply is the length of the head in four bytes, the head, and the body. On a link
+//! the frames follow each other, each after both its lengths.
+
+use std::convert::Infallible;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use async_channel::{Receiver, Sender};
+use bytes::{Buf, Bytes};
+use futures_lite::{Stream, StreamExt};
+use http_body_util::BodyExt;
+use hyper::body::{self, Body};
+use veilmatch_base::{Frame, Nonce, Result, bail};
+
+/// No party's frame is larger, in a gallery within the limits.
+const MAX_LINK_FRAME: usize = 1 << 30;
+/// Frames that are read and dropped after the protocol has hung up. To stop at once would reset
+/// the stream, and could lose our own last frames with it.
+const DRAINED_FRAMES: usize = 4;
+
+pub fn encode(frame: &Frame) -> Bytes {
+    [&(frame.head.len() as u32).to_le_bytes()[..], &frame.head, &frame.body].concat().into()
+}
+
+pub fn decode(mut bytes: Bytes) -> Result<Frame> {
+    match bytes.try_get_u32_le() {
+        Ok(len) if len as usize <= bytes.len() => {
+            Ok(Frame { head: bytes.split_to(len as usize), body: bytes })
+        }
+        _ => bail!(Protocol, "the body is not a frame"),
+    }
+}
+
+pub fn parse_nonce(text: &str) -> Result<Nonce> {
+    match hex::FromHex::from_hex(text) {
+        Ok(bytes) => Ok(Nonce(bytes)),
+        Err(_) => bail!(Protocol, "a request id has 32 hexadecimal digits"),
+    }
+}
+
+/// An HTTP body, whole or on its way.
+pub enum Outgoing {
+    Whole(Option<Bytes>),
+    Parts(Pin<Box<dyn Stream<Item = Bytes> + Send>>),
+}
+
+impl Outgoing {
+    /// The `first` frame, and then the others until their sender hangs up.
+    pub fn link(first: Option<Frame>, others: Receiver<Frame>) -> Self {
+        let parts =
+            futures_lite::stream::iter(first).chain(others).flat_map(|Frame { head, body }| {
+                let lens = [head.len(), body.len()].map(|len| (len as u32).to_le_bytes());
+                futures_lite::stream::iter([[lens.as_flattened(), &head].concat().into(), body])
+            });
+        Self::Parts(Box::pin(parts.filter(|part: &Bytes| !part.is_empty())))
+    }
+}
+
+impl Body for Outgoing {
+    type Data = Bytes;
+    type Error = Infallible;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        context: &mut Context,
+    ) -> Poll<Option<Result<body::Frame<Bytes>, Infallible>>> {
+        let part = match self.get_mut() {
+            Self::Whole(bytes) => Poll::Ready(bytes.take()),
+            Self::Parts(parts) => parts.poll_next(context),
+        };
+        part.map(|part| part.map(|bytes| Ok(body::Frame::data(bytes))))
+    }
+
+    fn size_hint(&self) -> body::SizeHint {
+        match self {
+            Self::Whole(bytes) => {
+                body::SizeHint::with_exact(bytes.as_ref().map_or(0, Bytes::len) as u64)
+            }
+            Self::Parts(_) => body::SizeHint::new(),
+        }
+    }
+}
+
+/// Passes on the frames of a link until either end is done with it.
+pub async fn receive(body: impl Body<Data = Bytes> + Unpin, frames: Sender<Frame>) {
+    let (mut reader, mut drained) = (Reader { body, rest: Bytes::new() }, 0);
+    while drained <= DRAINED_FRAMES
+        && let Some(frame) = reader.frame().await
+    {
+        drained += usize::from(frames.send(frame).await.is_err());
+    }
+}
+
+struct Reader<B> {
+    body: B,
+    rest: Bytes,
+}
+
+impl<B: Body<Data = Bytes> + Unpin> Reader<B> {
+    async fn frame(&mut self) -> Option<Frame> {
+        let mut lens = self.take(8).await?;
+        let (head, body) = (lens.get_u32_le() as usize, lens.get_u32_le() as usize);
+        (head + body <= MAX_LINK_FRAME).then_some(())?;
+        Some(Frame { head: self.take(head).await?, body: self.take(body).await? })
+    }
+
+    /// A copy, so that keys in stock do not pin the connection's buffers.
+    async fn take(&mut self, len: usize) -> Option<Bytes> {
+        let mut bytes = Vec::with_capacity(len);
+        while bytes.len() < len {
+            if self.rest.is_empty() {
+                self.rest = self.body.frame().await?.ok()?.into_data().ok()?;
+            }
+            bytes.extend_from_slice(&self.rest.split_to(self.rest.len().min(len - bytes.len())));
+        }
+        Some(bytes.into())
+    }
+}
