@@ -13,9 +13,9 @@ use veilmatch_base::codec::{Digest, FORMAT_VERSION};
 use veilmatch_base::{Error, ErrorKind, Nonce, Result, bail, ensure};
 use veilmatch_store::files::{self, At};
 
-/// For how long, and how often, a request may be sent again without charge.
+/// For how long a request may be sent again without charge, and how often it may be run meanwhile.
 pub const RETRY_SECONDS: i64 = 600;
-const MAX_TRIES: i64 = 32;
+const MAX_RUNS: i64 = 32;
 
 const SCHEMA: &str = "
     CREATE TABLE clients (
@@ -25,7 +25,7 @@ const SCHEMA: &str = "
     ) STRICT;
     CREATE TABLE requests (
         id BLOB PRIMARY KEY, content BLOB NOT NULL, time INTEGER NOT NULL,
-        tries INTEGER NOT NULL DEFAULT 1, failed INTEGER NOT NULL DEFAULT 0
+        runs INTEGER NOT NULL DEFAULT 1, failed INTEGER NOT NULL DEFAULT 0
     ) STRICT, WITHOUT ROWID;
     CREATE INDEX requests_by_time ON requests (time);
     CREATE TABLE failures (id TEXT PRIMARY KEY, since INTEGER NOT NULL, count INTEGER NOT NULL) STRICT;
@@ -183,7 +183,8 @@ impl Ledger {
         self.read(|db| db.prepare_cached(sql)?.query_one([fingerprint], credential).optional())
     }
 
-    /// Charges a request's probes to a client, unless this very request was charged before.
+    /// Charges a request's probes to a client, unless this very request was charged before, and says
+    /// whether it was.
     pub fn charge(
         &self,
         client: &Credential,
@@ -192,15 +193,15 @@ impl Ledger {
         probes: u64,
         budget: Window,
         now: i64,
-    ) -> Result<()> {
+    ) -> Result<bool> {
         self.write(|db| {
             db.execute("DELETE FROM requests WHERE time < ?", [now - RETRY_SECONDS])?;
-            let sql = "UPDATE requests SET tries = tries + 1 WHERE id = ? RETURNING content, tries";
+            let sql = "SELECT content, runs FROM requests WHERE id = ?";
             let earlier = db.query_one(sql, [request.0], |row| Ok((row.get::<_, Digest>(0)?, row.get::<_, i64>(1)?)));
             match earlier.optional()? {
-                Some((earlier, tries)) if earlier == content && tries <= MAX_TRIES => return Ok(Ok(())),
+                Some((earlier, runs)) if earlier == content && runs < MAX_RUNS => return Ok(Ok(true)),
                 Some((earlier, _)) if earlier == content => {
-                    return Ok(Err(Error::new(ErrorKind::Conflict, "this request was sent too often; make a new one")));
+                    return Ok(Err(Error::new(ErrorKind::Conflict, "this request was run too often; make a new one")));
                 }
                 Some(_) => return Ok(Err(conflict())),
                 None => {}
@@ -216,8 +217,14 @@ impl Ledger {
                 return Ok(Err(Error::new(ErrorKind::OverBudget, message)));
             }
             db.execute("INSERT INTO requests (id, content, time) VALUES (?, ?, ?)", params![request.0, content, now])?;
-            Ok(Ok(()))
+            Ok(Ok(false))
         })
+    }
+
+    /// Notes that a request which was charged before is being run.
+    pub fn count_rerun(&self, request: Nonce) -> Result<()> {
+        let sql = "UPDATE requests SET runs = runs + 1 WHERE id = ?";
+        self.write(|db| db.execute(sql, [request.0]).map(|_| Ok(())))
     }
 
     /// Whether this very request was charged lately. Fails if another had its id.
@@ -354,14 +361,18 @@ mod tests {
             );
             charged.map_err(|error| error.kind())
         };
-        assert_eq!(charge(1, 1, 2, 0), Ok(()));
+        assert_eq!(charge(1, 1, 2, 0), Ok(false));
         assert_eq!(charge(2, 2, 2, 1), Err(ErrorKind::OverBudget));
         assert_eq!(charge(1, 2, 1, 1), Err(ErrorKind::Conflict));
-        assert_eq!(charge(3, 3, 1, 1), Ok(()));
-        assert_eq!((0..40).filter(|_| charge(1, 1, 2, RETRY_SECONDS).is_ok()).count(), 31);
+        assert_eq!(charge(3, 3, 1, 1), Ok(false));
+        for _ in 1..MAX_RUNS {
+            assert_eq!(charge(1, 1, 2, RETRY_SECONDS), Ok(true));
+            ledger.count_rerun(Nonce([1; 16])).unwrap();
+        }
+        assert_eq!(charge(1, 1, 2, RETRY_SECONDS), Err(ErrorKind::Conflict));
         assert_eq!(charge(1, 1, 2, RETRY_SECONDS + 1), Err(ErrorKind::OverBudget));
         assert_eq!(charge(4, 4, 1, 999), Err(ErrorKind::OverBudget));
-        assert_eq!(charge(4, 4, 3, 1000), Ok(()));
+        assert_eq!(charge(4, 4, 3, 1000), Ok(false));
     }
 
     #[test]

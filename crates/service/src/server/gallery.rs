@@ -111,28 +111,35 @@ impl GalleryService {
 pub async fn handle(node: &Arc<Node>, call: Call) -> Result<Bytes> {
     // Its entry in the audit log is made when it is dropped, however far the call got.
     let mut event = Event::of(node.clone(), &call);
-    let prepared = prepare(node, &call).await.inspect_err(|error| event.failed(error))?;
-    let (run, peer, held) = match prepared {
+    match prepare(node, &call).await.inspect_err(|error| event.failed(error))? {
         Prepared::Replay(body) => {
             event.ended("repeated");
-            return Ok(body);
+            Ok(body)
         }
-        Prepared::Run(run, peer, held) => (run, peer, held),
-    };
-    let (node, dealer) = (node.clone(), links::open_to_dealer(node.clone(), run));
-    blocking(move || {
-        let _held = held;
-        let (outcome, body) =
-            execute(&node, call, run, peer, dealer).inspect_err(|error| event.failed(error))?;
-        event.ended(outcome);
-        Ok(body)
-    })
-    .await
+        Prepared::Run(run) => {
+            let node = node.clone();
+            let work = move || {
+                let (outcome, body) =
+                    execute(&node, call, run).inspect_err(|error| event.failed(error))?;
+                event.ended(outcome);
+                Ok(body)
+            };
+            blocking(work).await
+        }
+    }
 }
 
 enum Prepared {
     Replay(Bytes),
-    Run(Nonce, Channel, Box<dyn Send>),
+    Run(Run),
+}
+
+struct Run {
+    name: Nonce,
+    peer: Channel,
+    dealer: Channel,
+    is_retry: bool,
+    _held: Box<dyn Send>,
 }
 
 /// All that comes before a call runs. If its caller leaves meanwhile, it never does.
@@ -140,7 +147,7 @@ async fn prepare(node: &Arc<Node>, call: &Call) -> Result<Prepared> {
     let (gallery, operation, request) = (node.gallery()?, call.incoming.operation(), call.request);
     authorise(node, &call.caller, operation)?;
     let (running, earlier) = gallery.replies.start(request, call.content)?;
-    charge(node, call).await?;
+    let is_retry = charge(node, call).await?;
     let earlier_run = earlier.as_ref().map(|reply| reply.run);
 
     let (run, peer, held): (_, _, Box<dyn Send>) = match gallery.side {
@@ -169,20 +176,27 @@ async fn prepare(node: &Arc<Node>, call: &Call) -> Result<Prepared> {
     };
     Ok(match earlier.filter(|reply| reply.run == run) {
         Some(reply) => Prepared::Replay(reply.body),
-        None => Prepared::Run(run, peer, Box::new((held, running))),
+        None => {
+            let dealer = links::open_to_dealer(node.clone(), run);
+            Prepared::Run(Run {
+                name: run,
+                peer,
+                dealer,
+                is_retry,
+                _held: Box::new((held, running)),
+            })
+        }
     })
 }
 
 /// Runs the protocol. Returns a word for the audit log, and the reply.
-fn execute(
-    node: &Node,
-    call: Call,
-    run: Nonce,
-    peer: Channel,
-    dealer: Channel,
-) -> Result<(&'static str, Bytes)> {
+fn execute(node: &Node, call: Call, run: Run) -> Result<(&'static str, Bytes)> {
+    let Run { name: run, peer, dealer, is_retry, _held } = run;
     let (gallery, Call { request, content, incoming, as_json, admitted: _admitted, .. }) =
         (node.gallery()?, call);
+    if is_retry {
+        gallery.ledger.count_rerun(request)?;
+    }
     let operation = incoming.operation();
     let uses_stock = matches!(operation, Operation::Identify { .. }) || operation.ends_change();
     // To the rest a second run does no harm, and gives an answer that is as good.

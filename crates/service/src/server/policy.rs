@@ -10,11 +10,12 @@ use super::{Caller, Node, blocking};
 use crate::config::Role;
 use crate::ledger::{self, Permission, Window};
 
-pub async fn charge(node: &Arc<Node>, call: &Call) -> Result<()> {
+/// Says whether the call was charged before.
+pub async fn charge(node: &Arc<Node>, call: &Call) -> Result<bool> {
     let probes = match *call.incoming.operation() {
         Operation::Identify { probes, .. } => probes.into(),
         Operation::Verify { .. } => 1,
-        _ => return Ok(()),
+        _ => return Ok(false),
     };
     let Caller::Client(client) = call.caller.clone() else { return Err(forbidden()) };
     let budget = Window {

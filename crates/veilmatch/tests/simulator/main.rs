@@ -1,0 +1,5 @@
+//! The real parties on simulated links: what each one sees, and what faulty links do.
+
+mod faults;
+mod network;
+mod views;
