@@ -211,7 +211,9 @@ def test_a_bad_covariance_is_refused(matrices, cause):
         Spec(**MAHALANOBIS | matrices)
 
 
-@pytest.mark.parametrize("kind", [errors.Error, *errors.Error.__subclasses__()])
+@pytest.mark.parametrize(
+    "kind", [errors.Error, *errors.Error.__subclasses__(), errors.BusyError, errors.UnsettledError]
+)
 def test_errors_are_public_and_survive_pickling(kind):
     error = pickle.loads(pickle.dumps(errors._from_code(kind.code, "why")))
     assert (type(error), str(error)) == (kind, "why")

@@ -7,31 +7,46 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from .errors import (
+    BusyError,
+    ConfigError,
+    ConflictError,
     CorruptionError,
     DuplicateIdError,
+    EnvelopeError,
     Error,
+    ForbiddenError,
     FormatError,
     GalleryExistsError,
     GalleryNotFoundError,
     IdError,
     LimitError,
+    LockedError,
     OutOfSyncError,
+    OverBudgetError,
     ProtocolError,
     SettingError,
     SourceError,
     SpecError,
     StorageError,
     TemplateError,
+    UnauthenticatedError,
+    UnavailableError,
     UnknownIdError,
+    UnsettledError,
     UsageError,
 )
 
 __all__ = [
+    "BusyError",
+    "ConfigError",
+    "ConflictError",
     "CorruptionError",
     "Cost",
     "DuplicateIdError",
     "EnrollmentReport",
+    "EnvelopeError",
     "Error",
+    "ForbiddenError",
     "FormatError",
     "Gallery",
     "GalleryExistsError",
@@ -39,28 +54,48 @@ __all__ = [
     "IdError",
     "Identification",
     "LimitError",
+    "LockedError",
     "OutOfSyncError",
+    "OverBudgetError",
     "PartyCost",
     "ProtocolError",
+    "SealedVerification",
+    "Sealer",
     "SettingError",
     "SourceError",
     "Spec",
     "SpecError",
     "StorageError",
     "TemplateError",
+    "UnauthenticatedError",
+    "UnavailableError",
     "UnknownIdError",
+    "UnsettledError",
     "Usage",
     "UsageError",
     "Verification",
+    "admin",
     "configure",
+    "deploy",
     "kernels",
     "reference",
+    "serve",
 ]
 
 if TYPE_CHECKING:
-    from . import reference
+    from . import admin, reference
+    from .admin import deploy, serve
     from .gallery import Gallery
-    from .results import Cost, EnrollmentReport, Identification, PartyCost, Usage, Verification
+    from .results import (
+        Cost,
+        EnrollmentReport,
+        Identification,
+        PartyCost,
+        SealedVerification,
+        Usage,
+        Verification,
+    )
+    from .sealer import Sealer
     from .settings import configure, kernels
     from .spec import Spec
 
@@ -73,18 +108,22 @@ else:
         "Gallery": "gallery",
         "Identification": "results",
         "PartyCost": "results",
+        "SealedVerification": "results",
+        "Sealer": "sealer",
         "Spec": "spec",
         "Usage": "results",
         "Verification": "results",
         "configure": "settings",
+        "deploy": "admin",
         "kernels": "settings",
+        "serve": "admin",
     }
 
     def __getattr__(name):
         if name == "__version__":
             return import_module("._core", __name__).VERSION
-        if name == "reference":
-            return import_module(".reference", __name__)
+        if name in ("admin", "reference"):
+            return import_module(f".{name}", __name__)
         if name in _HOMES:
             return getattr(import_module(f".{_HOMES[name]}", __name__), name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

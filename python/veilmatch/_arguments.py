@@ -1,10 +1,11 @@
 """Type checks on scalar arguments, so that a mistake is a Veilmatch error and names its keyword."""
 
 import os
+from collections.abc import Iterable
 from numbers import Integral, Real
 from typing import TypeAlias
 
-from ._text import quoted
+from ._text import is_unicode, quoted
 from .errors import Error, UsageError
 
 PathName: TypeAlias = str | os.PathLike[str]
@@ -42,6 +43,29 @@ def choice(value: object, name: str, choices: list[str], error: type[Error]) -> 
         return value
     given = quoted(value) if isinstance(value, str) else type(value).__name__
     raise error(f"{name} must be one of {', '.join(choices)}; not {given}")
+
+
+def flag(value: object, name: str) -> bool:
+    if not isinstance(value, bool):
+        raise UsageError(f"{name} must be True or False, not {type(value).__name__}")
+    return value
+
+
+def text(value: object, name: str) -> str:
+    if not isinstance(value, str):
+        raise UsageError(f"{name} must be text, not {type(value).__name__}")
+    if not is_unicode(value):
+        raise UsageError(f"{name} is not valid Unicode")
+    return value
+
+
+def listed(values: object, name: str) -> list[object]:
+    """One text or path, or any collection, as a list."""
+    if isinstance(values, str | os.PathLike):
+        return [values]
+    if not isinstance(values, Iterable):
+        raise UsageError(f"{name} must be a list, not {type(values).__name__}")
+    return list(values)
 
 
 def path_name(value: object, error: type[Error] = UsageError) -> str:

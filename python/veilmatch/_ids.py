@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from . import _core
-from ._text import quoted
+from ._text import is_unicode, quoted
 from .errors import IdError
 
 Id: TypeAlias = str | int | np.integer
@@ -43,10 +43,10 @@ def id_list(values: object) -> list[str]:
 
 def id_faults(ids: list[str]) -> dict[int, str]:
     """What is wrong with each malformed id, by position."""
-    if _is_unicode("".join(ids)):
+    if is_unicode("".join(ids)):
         return dict(_core.id_faults(ids))
-    # The core cannot be handed a lone surrogate, which is what undecodable bytes turn into.
-    broken = {at: "the id is not valid Unicode" for at, id in enumerate(ids) if not _is_unicode(id)}
+    # The core cannot be handed such text.
+    broken = {at: "the id is not valid Unicode" for at, id in enumerate(ids) if not is_unicode(id)}
     rest = ["?" if at in broken else id for at, id in enumerate(ids)]
     return dict(_core.id_faults(rest)) | broken
 
@@ -57,9 +57,7 @@ def require_valid(ids: list[str]) -> None:
         raise IdError(f"id {quoted(ids[first])}: {faults[first]}")
 
 
-def _is_unicode(text: str) -> bool:
-    try:
-        text.encode()
-    except UnicodeError:
-        return False
-    return True
+def valid_id(value: object) -> str:
+    text = id_text(value)
+    require_valid([text])
+    return text

@@ -12,7 +12,7 @@ from itertools import accumulate, repeat
 from pathlib import Path
 
 from ._arguments import path_name
-from ._ids import id_list, id_text, is_id, require_valid
+from ._ids import id_list, is_id, valid_id
 from ._sources import Source, Unusable
 from ._sources.id_files import read_id_file
 from ._text import counted, printable, quoted
@@ -39,8 +39,7 @@ def name_rows(ids: object, sources: list[Source | Unusable]) -> list[Named | Unu
         _refuse_shared_numbers(named)
         return found
     if is_id(ids):
-        id = id_text(ids)
-        require_valid([id])
+        id = valid_id(ids)
         return [
             Named(s, partial(repeat, id, s.count)) if isinstance(s, Source) else s for s in sources
         ]

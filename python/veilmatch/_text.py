@@ -10,6 +10,15 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
+def is_unicode(text: str) -> bool:
+    """False for a lone surrogate, which is what undecodable bytes turn into."""
+    try:
+        text.encode()
+    except UnicodeError:
+        return False
+    return True
+
+
 def quoted(text: str) -> str:
     """`text` in quotes, cut short if it would swamp a message."""
     return repr(text) if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE]!r}..."

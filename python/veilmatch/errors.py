@@ -66,6 +66,18 @@ class UsageError(Error, ValueError):
     code = "usage"
 
 
+class ConfigError(Error, ValueError):
+    """A config, a card, a certificate or a deployment's public file is missing or malformed."""
+
+    code = "invalid-config"
+
+
+class EnvelopeError(Error, ValueError):
+    """A sealed probe is damaged, or its challenge is spent, expired or not this one's."""
+
+    code = "invalid-envelope"
+
+
 class GalleryExistsError(Error):
     """Something is already at the path of a new gallery."""
 
@@ -108,7 +120,55 @@ class ProtocolError(Error):
     code = "protocol"
 
 
-_BY_CODE = {kind.code: kind for kind in Error.__subclasses__()}
+class UnauthenticatedError(Error):
+    """The client's credential is missing, unknown to a server, or revoked."""
+
+    code = "unauthenticated"
+
+
+class ForbiddenError(Error):
+    """The client's credential lacks the role for this."""
+
+    code = "forbidden"
+
+
+class OverBudgetError(Error):
+    """The client has used up its probes for this window."""
+
+    code = "over-budget"
+
+
+class LockedError(Error):
+    """The id has failed too many verifications in this window."""
+
+    code = "locked"
+
+
+class ConflictError(Error):
+    """The request clashes with another one."""
+
+    code = "conflict"
+
+
+class UnavailableError(Error):
+    """A party is down or cannot be reached. This and its subclasses are worth trying again."""
+
+    code = "unavailable"
+
+
+class BusyError(UnavailableError):
+    """A server has more requests than it will queue."""
+
+    code = "busy"
+
+
+class UnsettledError(UnavailableError):
+    """A change was cut short, and the servers have yet to finish or undo it."""
+
+    code = "unsettled"
+
+
+_BY_CODE = {kind.code: kind for kind in Error.__subclasses__() + UnavailableError.__subclasses__()}
 
 
 def _from_code(code: str, message: str) -> Error:

@@ -8,12 +8,12 @@ from numpy.typing import ArrayLike
 
 from . import _core, _enrollment
 from ._arguments import PathName, choice, path_name, positive_count
-from ._ids import Id, id_faults, id_list, id_text, is_id, require_valid
+from ._ids import Id, id_faults, id_list, id_text, is_id, require_valid, valid_id
 from ._naming import name_rows
 from ._screening import all_rows, one_row
 from ._sources import Rows, Templates, open_sources
 from .errors import Error, UsageError
-from .results import Cost, EnrollmentReport, Identification, Verification
+from .results import Cost, EnrollmentReport, Identification, SealedVerification, Verification
 from .spec import Spec
 
 _REVEALS = ["ids"]
@@ -64,9 +64,9 @@ class Gallery:
 
     @classmethod
     def open(cls, path: PathName) -> Self:
-        """Opens the gallery in the folder `path`."""
-        folder = path_name(path)
-        return cls(_core.Gallery.open(folder), folder)
+        """Opens the embedded gallery in the folder `path`, or a deployed one by its client.toml."""
+        name = path_name(path)
+        return cls(_core.Gallery.open(name), name)
 
     def close(self) -> None:
         """Releases the gallery's files and prepared searches. Closing twice is harmless."""
@@ -81,6 +81,11 @@ class Gallery:
     @property
     def spec(self) -> Spec:
         return self._spec
+
+    @property
+    def servers(self) -> list[str] | None:
+        """The addresses of servers A and B, or None if the gallery is embedded."""
+        return self._live.servers
 
     def enroll(
         self,
@@ -120,10 +125,28 @@ class Gallery:
 
     def verify(self, id: Id, probe: Templates) -> Verification:
         """Decides whether one probe matches any template of `id`. An unknown id is an error."""
-        core, text = self._live, id_text(id)
-        require_valid([text])
+        core, text = self._live, valid_id(id)
         match, cost = core.verify(text, one_row(self._spec._compiled, probe, "probe"))
         return Verification(match, Cost._from_core(cost))
+
+    def challenge(self, id: Id) -> str:
+        """Starts a sealed verification of `id` on a deployed gallery.
+
+        Send the text to the person's device, for `Sealer.seal`. It is good once, for a short time,
+        and only with this client's credential.
+        """
+        return self._live.challenge(valid_id(id))
+
+    def verify_sealed(self, id: Id, envelope: bytes | bytearray | memoryview) -> SealedVerification:
+        """`verify` for a probe that a device has sealed, and that this process cannot read."""
+        core, text = self._live, valid_id(id)
+        if not isinstance(envelope, bytes | bytearray | memoryview):
+            raise UsageError(f"envelope must be bytes, not {type(envelope).__name__}")
+        return SealedVerification(core.verify_sealed(text, bytes(envelope)))
+
+    def unlock(self, id: Id) -> None:
+        """Makes a deployed gallery's servers forget the failed verifications of `id`."""
+        self._live.unlock(valid_id(id))
 
     def remove(self, ids: Id | Iterable[Id]) -> int:
         """Erases every template of one id or several, and returns how many templates that was.
@@ -137,7 +160,8 @@ class Gallery:
     def prepare(self, queries: int = 1) -> None:
         """Runs the offline phase of `queries` more searches now, so that they answer sooner.
 
-        The material stays in this object's memory, and any change to the gallery drops it.
+        The material stays in this object's memory, or in that of a deployed gallery's servers, and
+        any change to the gallery drops it.
         """
         self._live.prepare(positive_count(queries, "queries", UsageError))
 
@@ -152,8 +176,11 @@ class Gallery:
 
     def info(self) -> dict[str, Any]:
         """The gallery's contents, spec and settings, as `veilmatch info --json` prints them."""
+        servers = self.servers
         return {
             "path": self._path,
+            "mode": "embedded" if servers is None else "deployed",
+            "servers": servers,
             **self._live.summary(),
             **self.spec.as_dict(),
             "format_version": _core.FORMAT_VERSION,
@@ -164,6 +191,14 @@ class Gallery:
     def check(self) -> None:
         """Reads every share and both catalogues, and raises if anything is damaged."""
         self._live.check()
+
+    def refresh(self) -> None:
+        """Re-randomises every share, leaving all answers as they were.
+
+        An older copy of one server is then useless with the other's new shares. Each server needs
+        room for a second copy of its shares meanwhile.
+        """
+        self._live.refresh()
 
     def __len__(self) -> int:
         """The number of ids, which may be less than the number of templates."""

@@ -3,26 +3,18 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _core
 from ._screening import all_rows, one_row
 from ._sources import Templates
-from .errors import UsageError
-from .spec import Spec
+from .spec import Spec, compiled
 
 
 def decide(spec: Spec, probe: Templates, templates: Templates) -> NDArray[np.bool_]:
     """Whether `probe` matches each row of `templates`. A gallery's decision always equals this."""
-    core = _unwrap(spec)
+    core = compiled(spec)
     return core.decide(one_row(core, probe, "probe"), all_rows(core, templates, "templates"))
 
 
 def quantize(spec: Spec, templates: Templates) -> NDArray[np.int32]:
     """The integers that stand for `templates` in a gallery, with shape (rows, dim)."""
-    core = _unwrap(spec)
+    core = compiled(spec)
     return core.quantize(all_rows(core, templates, "templates"))
-
-
-def _unwrap(spec: object) -> _core.Spec:
-    if not isinstance(spec, Spec):
-        raise UsageError(f"spec must be a Spec, such as gallery.spec, not {type(spec).__name__}")
-    return spec._compiled

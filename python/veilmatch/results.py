@@ -88,6 +88,16 @@ class Verification:
 
 
 @dataclass(frozen=True, slots=True)
+class SealedVerification:
+    """All that the relay of a sealed probe learns. It is truthy only on a match."""
+
+    match: bool
+
+    def __bool__(self) -> bool:
+        return self.match
+
+
+@dataclass(frozen=True, slots=True)
 class EnrollmentReport:
     #: Templates added.
     enrolled: int

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from . import _core
 from ._arguments import PathName, choice, optional_real, whole_number
 from ._whitening import whitening
-from .errors import SpecError
+from .errors import SpecError, UsageError
 
 _GIVEN = ("dim", "metric", "min_similarity", "max_distance", "max_norm")
 _DERIVED = ("norm_limit", "scale", "ring_bits", "comparison_bits", "rounding_bound", "record_bytes")
@@ -73,6 +73,11 @@ class Spec:
         return self._compiled.max_distance
 
     @property
+    def secret_bound(self) -> bool:
+        """Whether only a deployment's dealer knows the bound. Both bounds are then None."""
+        return self.min_similarity is None and self.max_distance is None
+
+    @property
     def max_norm(self) -> float | None:
         """The bound on a template's Euclidean length, if one was given."""
         return self._compiled.max_norm
@@ -108,8 +113,16 @@ class Spec:
         return self._compiled.record_bytes
 
     def as_dict(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in (*_GIVEN, *_DERIVED)}
+        return {name: getattr(self, name) for name in (*_GIVEN, "secret_bound", *_DERIVED)}
 
     def __repr__(self) -> str:
         given = ((name, getattr(self, name)) for name in _GIVEN)
-        return f"Spec({', '.join(f'{k}={v!r}' for k, v in given if v is not None)})"
+        parts = [f"{name}={value!r}" for name, value in given if value is not None]
+        return f"Spec({', '.join(parts)}{', <secret bound>' if self.secret_bound else ''})"
+
+
+def compiled(spec: object) -> _core.Spec:
+    """What the core takes for a spec that a caller gave."""
+    if not isinstance(spec, Spec):
+        raise UsageError(f"spec must be a Spec, such as gallery.spec, not {type(spec).__name__}")
+    return spec._compiled

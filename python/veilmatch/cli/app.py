@@ -8,7 +8,7 @@ from typer import Exit, Option, Typer
 
 import veilmatch
 
-from . import change, inspect, search
+from . import change, client, inspect, operate, party, search
 from .output import Output
 from .parameters import AsJson
 
@@ -74,4 +74,23 @@ app.command()(change.remove)
 app.command("list")(inspect.list_ids)
 app.command()(inspect.info)
 app.command()(inspect.check)
+app.command()(change.refresh)
+app.command()(change.unlock)
+app.command()(operate.deploy)
+app.command()(operate.serve)
+app.command()(operate.backup)
+app.command()(operate.restore)
 app.command()(bench)
+
+_party = Typer(help="Set up one party on its own machine.", no_args_is_help=True)
+_party.command()(party.init)
+_party.command()(party.found)
+_party.command()(party.join)
+app.add_typer(_party, name="party")
+
+_client = Typer(help="Make, register and revoke clients' credentials.", no_args_is_help=True)
+_client.command()(client.init)
+_client.command()(client.add)
+_client.command()(client.revoke)
+_client.command("list")(client.list_clients)
+app.add_typer(_client, name="client")

@@ -8,35 +8,36 @@ from typer import Argument, Option
 import veilmatch
 
 from .._arguments import path_name
+from .._progress import progress_bar
 from .._text import counted, printable, quoted
 from ..errors import UnknownIdError, UsageError
 from .inspect import match_rule, note_storage_hint
 from .output import Output
-from .parameters import AllOrNothing, AsJson, GalleryPath, Sources
+from .parameters import (
+    AllOrNothing,
+    AsJson,
+    Covariance,
+    Dim,
+    GalleryFolder,
+    GalleryPath,
+    InverseCovariance,
+    MaxDistance,
+    MaxNorm,
+    Metric,
+    MinSimilarity,
+    Sources,
+)
 
 
 def init(
-    path: GalleryPath,
-    dim: Annotated[int, Option(metavar="N", help="Entries in a template; for hamming, bits.")],
-    metric: Annotated[
-        str,
-        Option(metavar="NAME", help="cosine, inner-product, euclidean, hamming or mahalanobis."),
-    ],
-    min_similarity: Annotated[
-        float | None, Option(metavar="S", help="For cosine and inner-product: match at or above S.")
-    ] = None,
-    max_distance: Annotated[
-        float | None, Option(metavar="D", help="For the distances: match at or below D.")
-    ] = None,
-    max_norm: Annotated[
-        float | None, Option(metavar="B", help="No template is longer than B; may halve storage.")
-    ] = None,
-    covariance: Annotated[
-        str | None, Option(metavar="FILE", help="For mahalanobis: the covariance, as .npy.")
-    ] = None,
-    inverse_covariance: Annotated[
-        str | None, Option(metavar="FILE", help="For mahalanobis: its inverse instead.")
-    ] = None,
+    path: GalleryFolder,
+    dim: Dim,
+    metric: Metric,
+    min_similarity: MinSimilarity = None,
+    max_distance: MaxDistance = None,
+    max_norm: MaxNorm = None,
+    covariance: Covariance = None,
+    inverse_covariance: InverseCovariance = None,
 ) -> None:
     """Create an empty gallery."""
     with (
@@ -116,3 +117,23 @@ def remove(
         erased = gallery.remove(known)
         refused = f"; refused {counted(out.errors, 'id')}" if out.errors else ""
         print(f"Removed {counted(len(known), 'id')} with {counted(erased, 'template')}{refused}.")
+
+
+def refresh(path: GalleryPath) -> None:
+    """Re-randomise every share.
+
+    An older copy of one server is then useless with the other's new shares. Answers do not change.
+    """
+    with Output(), veilmatch.Gallery.open(path) as gallery:
+        with progress_bar("Refreshing", None):
+            gallery.refresh()
+        print(f"Refreshed the shares of {counted(gallery.info()['templates'], 'template')}.")
+
+
+def unlock(
+    path: GalleryPath, id: Annotated[str, Argument(metavar="ID", help="The id to unlock.")]
+) -> None:
+    """Forget an id's failed verifications."""
+    with Output(), veilmatch.Gallery.open(path) as gallery:
+        gallery.unlock(id)
+        print(f"Unlocked {quoted(id)} on both servers.")

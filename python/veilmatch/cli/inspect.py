@@ -36,6 +36,8 @@ def check(path: GalleryPath) -> None:
 
 
 def match_rule(spec: "veilmatch.Spec") -> str:
+    if spec.secret_bound:
+        return f"{spec.metric}, with a bound that only the dealer knows"
     if spec.min_similarity is not None:
         return f"{spec.metric} similarity at least {spec.min_similarity:.15g}"
     return f"{spec.metric} distance at most {spec.max_distance:.15g}"
@@ -71,8 +73,14 @@ def _describe(spec: "veilmatch.Spec", facts: dict[str, Any]) -> dict[str, str]:
         f"{spec.comparison_bits}-bit comparison",
         "Shares": f"{byte_size(spec.record_bytes * facts['templates'])} on each server, "
         f"{spec.record_bytes:,} bytes a template",
-        "Servers": "embedded: both shares are on this machine",
+        "Servers": _servers(facts["servers"]),
         "Version": f"{facts['version']}, in format {facts['format_version']}",
         "Kernel": f"{facts['kernel']} (available: {', '.join(veilmatch.kernels())})",
         "Threads": str(facts["threads"]),
     }
+
+
+def _servers(addresses: list[str] | None) -> str:
+    if addresses is None:
+        return "embedded: both shares are on this machine"
+    return "deployed: A at {}, B at {}".format(*map(printable, addresses))

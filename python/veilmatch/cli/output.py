@@ -2,7 +2,9 @@
 
 import json
 import re
+import shlex
 import sys
+from pathlib import PurePath
 from types import TracebackType
 from typing import Any, Self
 
@@ -11,7 +13,7 @@ from ..errors import DuplicateIdError, Error, LimitError, SpecError, TemplateErr
 
 # Only as a word of its own, and so not within a path or a quoted id.
 _SPEC_KEYWORD = re.compile(
-    r"(?<!\S)(dim|min_similarity|max_distance|max_norm|(?:inverse_)?covariance)(?=[\s,;:]|$)"
+    r"(?<!\S)(dim|min_similarity|max_distance|max_norm|secret_bound|(?:inverse_)?covariance)(?=[\s,;:]|$)"
 )
 _SWITCH = re.compile(r"\b(append|replace|skip_existing)=True\b")
 
@@ -62,6 +64,11 @@ class Output:
             return
         if self.errors:
             sys.exit(2)
+
+
+def shell_path(*parts: str) -> str:
+    """A path for a command that the user may paste."""
+    return printable(shlex.quote(str(PurePath(*parts))))
 
 
 def _in_flags(error: Error) -> str:

@@ -1,0 +1,165 @@
+"""What operators do: make a deployment, run its parties, and look after them.
+
+`config` is always the path of a party's config.toml. A fingerprint names one deployment: those who
+compare theirs by another channel know that nobody swapped a public file on its way.
+"""
+
+import signal
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from . import _core
+from ._arguments import PathName, flag, listed, path_name, text, whole_number
+from .errors import UsageError
+from .spec import Spec, compiled
+
+__all__ = [
+    "Credential",
+    "backup",
+    "client_add",
+    "client_init",
+    "client_list",
+    "client_revoke",
+    "deploy",
+    "party_found",
+    "party_init",
+    "party_join",
+    "restore",
+    "serve",
+]
+
+
+@dataclass(frozen=True, slots=True)
+class Credential:
+    """A client, as one server knows it."""
+
+    name: str
+    roles: list[str]
+    #: Probes allowed in each window, or None for the `budget` of the server's config.
+    budget: int | None
+    #: Probes charged in its latest window.
+    used: int
+    revoked: bool
+    #: Of the client's certificate.
+    fingerprint: str
+
+
+def deploy(
+    gallery: PathName,
+    out: PathName,
+    *,
+    server_a: str | None = None,
+    server_b: str | None = None,
+    dealer: str | None = None,
+    secret_bound: bool = False,
+) -> None:
+    """Copies an embedded gallery into three parties' folders and a client.toml, all under `out`.
+
+    Addresses are "HOST:PORT", by default ports 7401 to 7403 of 127.0.0.1. With `secret_bound`,
+    only the dealer is told the bound. This machine sees every secret, and the original still holds
+    both shares: for production, start from `party_init`.
+    """
+    given = {"server_a": server_a, "server_b": server_b, "dealer": dealer}
+    addresses = [None if value is None else text(value, name) for name, value in given.items()]
+    _core.deploy(path_name(gallery), path_name(out), addresses, flag(secret_bound, "secret_bound"))
+
+
+def serve(config: PathName) -> None:
+    """Runs one party, logging to stderr, until SIGTERM or SIGINT. Give it a process of its own."""
+    path = path_name(config)
+    with _no_keyboard_interrupt():
+        _core.serve(path)
+
+
+def party_init(folder: PathName, role: str, address: str, *, listen: str | None = None) -> None:
+    """Makes a party's folder, with its keys, its config.toml and its public ROLE.card.
+
+    `role` is "server-a", "server-b" or "dealer". `address` is the "HOST:PORT" at which others reach
+    the party. It binds to that port on loopback, unless `listen` gives another "IP:PORT".
+    """
+    bound = None if listen is None else text(listen, "listen")
+    _core.party_init(path_name(folder), text(role, "role"), text(address, "address"), bound)
+
+
+def party_found(
+    config: PathName, cards: Iterable[PathName], spec: Spec, *, secret_bound: bool = False
+) -> str:
+    """As the dealer, founds an empty gallery with the two servers whose cards these are.
+
+    Writes the public deployment.toml beside `config`, and returns its fingerprint.
+    """
+    paths: list[PathName] = [path_name(card) for card in listed(cards, "cards")]
+    secret = flag(secret_bound, "secret_bound")
+    return _core.party_found(path_name(config), paths, compiled(spec), secret)
+
+
+def party_join(config: PathName, deployment: PathName) -> str:
+    """As a server, joins the dealer's deployment.toml. Returns its fingerprint."""
+    return _core.party_join(path_name(config), path_name(deployment))
+
+
+def client_init(folder: PathName, deployment: PathName) -> str:
+    """Writes a secret client.toml and a public client.crt. Returns the deployment's fingerprint."""
+    return _core.client_init(path_name(folder), path_name(deployment))
+
+
+def client_add(
+    config: PathName,
+    certificate: PathName,
+    name: str,
+    roles: str | Iterable[str],
+    *,
+    budget: int | None = None,
+) -> None:
+    """Registers a client.crt with one server, at once. A client needs both servers to do so.
+
+    The roles are "query", "enrol", "import" and "admin". `budget` is the number of probes in each
+    window, in place of the one in the server's config. The same certificate and name again change
+    the roles and budget.
+    """
+    granted = [text(role, "a role") for role in listed(roles, "roles")]
+    if budget is not None and (budget := whole_number(budget, "budget", UsageError)) < 0:
+        raise UsageError(f"budget must be at least 0, not {budget}")
+    _core.client_add(path_name(config), path_name(certificate), text(name, "name"), granted, budget)
+
+
+def client_revoke(config: PathName, name: str) -> None:
+    """Makes one server refuse a client from now on."""
+    _core.client_revoke(path_name(config), text(name, "name"))
+
+
+def client_list(config: PathName) -> list[Credential]:
+    """Every client that one server has registered, including those revoked."""
+    return [Credential(**fields) for fields in _core.client_list(path_name(config))]
+
+
+def backup(config: PathName, out: PathName) -> int | None:
+    """Copies a party's folder, secrets included, to `out`. The party may be running.
+
+    Returns the version of the gallery in the copy, or None for the dealer.
+    """
+    return _core.backup(path_name(config), path_name(out))
+
+
+def restore(config: PathName, backup: PathName) -> int | None:
+    """Puts a backup's data in place of a stopped party's. Credentials and budgets stay as they are.
+
+    Returns the version, or None for the dealer. Both servers must be restored to the same one.
+    """
+    return _core.restore(path_name(config), path_name(backup))
+
+
+@contextmanager
+def _no_keyboard_interrupt() -> Iterator[None]:
+    """The core passes SIGINT on to the handler it finds, and Python's would raise afterwards."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGINT, signal.SIG_DFL)
+    try:
+        yield
+    finally:
+        if previous is not None:
+            signal.signal(signal.SIGINT, previous)

@@ -1,0 +1,93 @@
+"""The commands that deploy a gallery, run a party and back it up."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+import veilmatch
+
+from .._progress import progress_bar
+from .._text import printable
+from .output import Output, shell_path
+from .parameters import ConfigPath, GalleryFolder, SecretBound
+
+_Out = Annotated[str, Argument(metavar="OUT", help="A new or empty folder.")]
+
+
+def deploy(
+    path: GalleryFolder,
+    folder: _Out,
+    server_a: Annotated[
+        str | None, Option(metavar="HOST:PORT", help="Server A.  [default: 127.0.0.1:7401]")
+    ] = None,
+    server_b: Annotated[
+        str | None, Option(metavar="HOST:PORT", help="Server B.  [default: 127.0.0.1:7402]")
+    ] = None,
+    dealer: Annotated[
+        str | None, Option(metavar="HOST:PORT", help="The dealer.  [default: 127.0.0.1:7403]")
+    ] = None,
+    secret_bound: SecretBound = False,
+) -> None:
+    """Copy an embedded gallery into a deployment, for a trial.
+
+    This machine sees every party's secrets. For production, see `veilmatch party`.
+    """
+    with Output() as out:
+        with progress_bar("Deploying", None):
+            veilmatch.deploy(
+                path,
+                folder,
+                server_a=server_a,
+                server_b=server_b,
+                dealer=dealer,
+                secret_bound=secret_bound,
+            )
+        print(f"Deployed {printable(path)} to {printable(folder)}. Start each party:")
+        for party in ("dealer", "server-b", "server-a"):
+            print(f"  veilmatch serve {shell_path(folder, party, 'config.toml')} &")
+        print("Then give client.toml wherever a command takes a gallery:")
+        print(f"  veilmatch info {shell_path(folder, 'client.toml')}")
+        out.note(
+            f"warning: {printable(path)} still holds both shares; "
+            "delete it once the deployment works"
+        )
+
+
+def serve(config: ConfigPath) -> None:
+    """Run one party of a deployment.
+
+    Logs go to stderr, as JSON. SIGTERM or Ctrl-C stops it once the running requests are done.
+    """
+    with Output():
+        veilmatch.serve(config)
+
+
+def backup(config: ConfigPath, folder: _Out) -> None:
+    """Copy one party's folder, even while it runs.
+
+    The copy holds the party's secrets. Never keep two parties' backups in one place.
+    """
+    with Output():
+        with progress_bar("Backing up", None):
+            version = veilmatch.admin.backup(config, folder)
+        print(f"Backed up {_contents(version)} to {printable(folder)}.")
+
+
+def restore(
+    config: ConfigPath,
+    folder: Annotated[str, Argument(metavar="BACKUP", help="A backup of the same party.")],
+) -> None:
+    """Put a backup's data in place of a stopped party's.
+
+    Credentials, revocations and budgets stay as they are.
+    """
+    with Output() as out:
+        with progress_bar("Restoring", None):
+            version = veilmatch.admin.restore(config, folder)
+        print(f"Restored {_contents(version)} from {printable(folder)}.")
+        if version is not None:
+            out.note(f"hint: the other server must be at version {version} too")
+
+
+def _contents(version: int | None) -> str:
+    return "the dealer" if version is None else f"version {version} of the gallery"

@@ -1,0 +1,95 @@
+"""`veilmatch party`: a deployment whose operators exchange only public files."""
+
+from pathlib import PurePath
+from typing import Annotated
+
+from typer import Argument, Option
+
+import veilmatch
+
+from .._text import printable
+from .inspect import match_rule, note_storage_hint
+from .output import Output, shell_path
+from .parameters import (
+    ConfigPath,
+    Covariance,
+    DeploymentPath,
+    Dim,
+    InverseCovariance,
+    MaxDistance,
+    MaxNorm,
+    Metric,
+    MinSimilarity,
+    NewFolder,
+    SecretBound,
+)
+
+
+def init(
+    folder: NewFolder,
+    role: Annotated[str, Option("--role", metavar="ROLE", help="server-a, server-b or dealer.")],
+    address: Annotated[str, Option(metavar="HOST:PORT", help="Where others reach this party.")],
+    listen: Annotated[
+        str | None,
+        Option(metavar="IP:PORT", help="What to bind to.  [default: that port on 127.0.0.1]"),
+    ] = None,
+) -> None:
+    """Make a party's keys, config and public card."""
+    with Output() as out:
+        veilmatch.admin.party_init(folder, role, address, listen=listen)
+        config = shell_path(folder, "config.toml")
+        print(f"Created {role} in {printable(folder)}.")
+        if role == "dealer":
+            print("Once you have both servers' cards:")
+            print(f"  veilmatch party found {config} server-a.card server-b.card --dim ...")
+        else:
+            card = shell_path(folder, f"{role}.card")
+            print(f"Send {card} to the dealer, who answers with deployment.toml. Then:")
+            print(f"  veilmatch party join {config} deployment.toml")
+        if listen is None:
+            out.note(f"hint: it binds to loopback; to serve other machines, set listen in {config}")
+
+
+def found(
+    config: ConfigPath,
+    cards: Annotated[list[str], Argument(metavar="CARD", help="Both servers' .card files.")],
+    dim: Dim,
+    metric: Metric,
+    min_similarity: MinSimilarity = None,
+    max_distance: MaxDistance = None,
+    max_norm: MaxNorm = None,
+    covariance: Covariance = None,
+    inverse_covariance: InverseCovariance = None,
+    secret_bound: SecretBound = False,
+) -> None:
+    """As the dealer, found an empty gallery."""
+    with Output() as out:
+        spec = veilmatch.Spec(
+            dim=dim,
+            metric=metric,
+            min_similarity=min_similarity,
+            max_distance=max_distance,
+            max_norm=max_norm,
+            covariance=covariance,
+            inverse_covariance=inverse_covariance,
+        )
+        fingerprint = veilmatch.admin.party_found(config, cards, spec, secret_bound=secret_bound)
+        public = shell_path(str(PurePath(config).with_name("deployment.toml")))
+        print(f"Founded a gallery: dimension {dim}, {match_rule(spec)}.")
+        print(f"Send {public} to both servers and to every client.")
+        show_fingerprint(fingerprint)
+        note_storage_hint(out, spec)
+
+
+def join(config: ConfigPath, deployment: DeploymentPath) -> None:
+    """As a server, join the gallery that the dealer founded."""
+    with Output():
+        fingerprint = veilmatch.admin.party_join(config, deployment)
+        print("Joined. Start the server:")
+        print(f"  veilmatch serve {shell_path(config)}")
+        show_fingerprint(fingerprint)
+
+
+def show_fingerprint(fingerprint: str) -> None:
+    print("Check by another channel that every operator sees this fingerprint:")
+    print(f"  {fingerprint}")
