@@ -26,7 +26,7 @@ _BLOCK_BYTES = 8 << 20
 
 def measure(records: int, dim: int, folder: Path) -> Figures:
     source = folder / "templates.npy"
-    _write_templates(source, records, dim)
+    write_templates(source, records, dim)
     probe = next(_templates(records, dim))[0]
     gallery = Gallery.create(folder / "gallery", dim=dim, metric="cosine", min_similarity=_BOUND)
 
@@ -98,7 +98,7 @@ def _templates(records: int, dim: int) -> Iterator[NDArray[np.float32]]:
         yield block / np.linalg.norm(block, axis=1, keepdims=True)
 
 
-def _write_templates(path: Path, records: int, dim: int) -> None:
+def write_templates(path: Path, records: int, dim: int) -> None:
     with path.open("wb") as file:
         header = {"descr": "<f4", "fortran_order": False, "shape": (records, dim)}
         np.lib.format.write_array_header_1_0(file, header)

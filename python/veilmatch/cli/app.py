@@ -50,19 +50,29 @@ def show_demo() -> None:
 
 
 def bench(
-    records: Annotated[int, Option(min=1, metavar="N", help="Templates to search.")] = 1_000_000,
+    records: Annotated[
+        int | None, Option(min=1, metavar="N", help="Templates to search.  [default: 1000000]")
+    ] = None,
     dims: Annotated[
         list[int] | None,
         Option("--dim", min=1, metavar="N", help="May be repeated.  [default: 128 and 512]"),
     ] = None,
     folder: Annotated[Path | None, Option(help="Where to put the scratch files.")] = None,
+    deployed: Annotated[
+        bool,
+        Option(
+            "--deployed",
+            help="Measure three real parties on loopback, by default at 100000 x 512.",
+        ),
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Measure private search beside plaintext search."""
     from ..bench import main
 
     with Output(as_json):
-        main(records, dims or [128, 512], folder, as_json)
+        usual_records, usual_dims = (100_000, [512]) if deployed else (1_000_000, [128, 512])
+        main(records or usual_records, dims or usual_dims, folder, as_json, deployed)
 
 
 app.command("demo")(show_demo)

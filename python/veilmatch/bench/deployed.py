@@ -1,0 +1,247 @@
+"""Measures a deployed gallery: three real processes, reached over TLS on loopback."""
+
+import itertools
+import json
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from statistics import median
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import _core, admin, reference
+from .._trial import PARTIES, Trial, free_addresses
+from ..errors import Error
+from ..gallery import Gallery
+from .measure import write_templates
+from .relay import Relay
+from .report import DeployedFigures, Link, Load, Memory
+
+_BOUND = 0.9
+_PROBES = 4
+_FEW_CLIENTS = 4
+_MANY_CLIENTS = 32
+#: With fewer records than this, every measurement is shortened in proportion.
+_FULL_RECORDS = 100_000
+_MEMORY_RECORDS = 100
+_MEMORY_QUERIES = 10_000
+
+# Funshade (Ibarrondo, Chabanne and Önen, PETS 2023), table 2: for each one-way delay, the online
+# totals of an identification and of an authentication, in seconds.
+_PAPER = {0.010: (0.07831, 0.03005), 0.070: (0.25831, 0.21005)}
+_PAPER_RECORDS = 5000
+_PAPER_DIM = 128
+
+#: Asks the nth question of a gallery, and checks the answer.
+_Question: TypeAlias = Callable[[Gallery, int], None]
+
+
+def measure(records: int, dim: int, folder: Path) -> DeployedFigures:
+    effort = min(1, records / _FULL_RECORDS)
+    small_records = min(records, _PAPER_RECORDS)
+    subject = _Subject(folder / "large", records, dim)
+    deployed, embedded = _prepared(subject, max(3, round(21 * effort)))
+    with subject.running() as trial:
+        # Long enough to use up the stock, after which the dealer sets the pace.
+        _load(trial, subject.search, _FEW_CLIENTS, seconds=3 * effort)
+        sustained = _load(trial, subject.search, _FEW_CLIENTS, seconds=10 * effort)
+        crowd = _load(trial, subject.search, _MANY_CLIENTS, seconds=40 * effort)
+        crowd_verifying = _load(trial, subject.verify, _MANY_CLIENTS, seconds=5 * effort)
+    links = _links(_Subject(folder / "small", small_records, _PAPER_DIM), max(1, round(9 * effort)))
+    queries = max(100, round(_MEMORY_QUERIES * effort))
+    return {
+        "records": records,
+        "dim": dim,
+        "kernel": _core.kernel(),
+        "threads": _core.threads(),
+        "prepared_seconds": deployed,
+        "embedded_prepared_seconds": embedded,
+        "sustained": sustained,
+        "crowd": crowd,
+        "crowd_verifying": crowd_verifying,
+        "small_records": small_records,
+        "small_dim": _PAPER_DIM,
+        "links": links,
+        "memory_records": _MEMORY_RECORDS,
+        "memory": _memory(_Subject(folder / "tiny", _MEMORY_RECORDS, _PAPER_DIM), queries),
+    }
+
+
+class _Subject:
+    """An embedded gallery, its deployment, and probes whose answers the oracle has given."""
+
+    def __init__(self, folder: Path, records: int, dim: int) -> None:
+        folder.mkdir()
+        source, self.embedded = folder / "templates.npy", folder / "gallery"
+        write_templates(source, records, dim)
+        templates: NDArray[np.float32] = np.load(source)
+        self._probes = templates[np.linspace(0, records - 1, _PROBES, dtype=int)]
+        self._probes[-1] *= -1
+        with Gallery.create(self.embedded, dim=dim, metric="cosine", min_similarity=_BOUND) as made:
+            made.enroll(None, source)
+            decisions = [reference.decide(made.spec, probe, templates) for probe in self._probes]
+        self._matches = [list(map(str, np.flatnonzero(each))) for each in decisions]
+
+        self.trial = Trial(folder / "deployment")
+        a, b, dealer = free_addresses()
+        admin.deploy(self.embedded, self.trial.folder, server_a=a, server_b=b, dealer=dealer)
+
+    def search(self, gallery: Gallery, nth: int) -> None:
+        at = nth % _PROBES
+        _require(gallery.identify(self._probes[at]).ids == self._matches[at])
+
+    def verify(self, gallery: Gallery, nth: int) -> None:
+        # The last probe is a stranger, whose failures would lock the id.
+        at = nth % (_PROBES - 1)
+        _require(gallery.verify(self._matches[at][0], self._probes[at]).match)
+
+    @contextmanager
+    def running(
+        self, settings: dict[Path, dict[str, object]] | None = None, *, stock: bool = True
+    ) -> Iterator[Trial]:
+        """Runs the parties, with these keys added to these files meanwhile."""
+        with ExitStack() as stack:
+            for path, keys in (settings or {}).items():
+                stack.enter_context(_with_keys(path, keys))
+            for server in PARTIES[:2]:
+                keys = {"budget": 10**9} if stock else {"budget": 10**9, "stock": 0}
+                stack.enter_context(_with_keys(self.trial.config(server), keys))
+            try:
+                stack.enter_context(self.trial)
+            except RuntimeError as cause:
+                raise Error(f"the benchmark failed: {cause}") from None
+            yield self.trial
+
+
+@contextmanager
+def _with_keys(path: Path, keys: dict[str, object]) -> Iterator[None]:
+    original = path.read_bytes()
+    added = "".join(f"{key} = {json.dumps(value)}\n" for key, value in keys.items())
+    path.write_bytes(added.encode() + original)
+    try:
+        yield
+    finally:
+        path.write_bytes(original)
+
+
+def _require(agrees: bool) -> None:
+    if not agrees:
+        raise Error("a private answer disagreed with the plaintext oracle")
+
+
+def _timed(question: _Question, gallery: Gallery, nth: int) -> float:
+    start = time.perf_counter()
+    question(gallery, nth)
+    return time.perf_counter() - start
+
+
+def _timed_prepared(subject: _Subject, gallery: Gallery, nth: int) -> float:
+    gallery.prepare()
+    seconds = _timed(subject.search, gallery, nth)
+    if gallery.prepared:
+        raise Error("a search did not use what was prepared for it")
+    return seconds
+
+
+def _prepared(subject: _Subject, repeats: int) -> tuple[float, float]:
+    """The median seconds of a prepared search, deployed and embedded."""
+    # With no stock to top up, nothing runs beside the search. Taking turns shares out the noise.
+    with (
+        subject.running(stock=False) as trial,
+        Gallery.open(trial.client) as deployed,
+        Gallery.open(subject.embedded) as embedded,
+    ):
+        _, *turns = (
+            (_timed_prepared(subject, deployed, nth), _timed_prepared(subject, embedded, nth))
+            for nth in range(1 + repeats)
+        )
+    return median(turn[0] for turn in turns), median(turn[1] for turn in turns)
+
+
+def _load(trial: Trial, question: _Question, clients: int, seconds: float) -> Load:
+    """Each client has connections of its own, and has listed the ids before the clock starts."""
+
+    def client(gallery: Gallery) -> list[float]:
+        latencies = [_timed(question, gallery, 0)]
+        while time.perf_counter() < start + seconds:
+            latencies.append(_timed(question, gallery, len(latencies)))
+        return latencies
+
+    with ExitStack() as stack, ThreadPoolExecutor(clients) as pool:
+        galleries = [stack.enter_context(Gallery.open(trial.client)) for _ in range(clients)]
+        for gallery in galleries:
+            gallery.ids()
+        start = time.perf_counter()
+        latencies = list(itertools.chain.from_iterable(pool.map(client, galleries)))
+        elapsed = time.perf_counter() - start
+    p50, p99 = np.percentile(latencies, [50, 99], method="higher").tolist()
+    return {
+        "clients": clients,
+        "answers": len(latencies),
+        "per_second": len(latencies) / elapsed,
+        "p50_seconds": p50,
+        "p99_seconds": p99,
+    }
+
+
+def _links(subject: _Subject, repeats: int) -> list[Link]:
+    trial, links = subject.trial, list[Link]()
+    with ExitStack() as stack:
+        relays = [stack.enter_context(Relay(trial.address(party))) for party in PARTIES]
+        a, b, dealer = (relay.address for relay in relays)
+        detours: dict[Path, dict[str, object]] = {
+            trial.client: {"server_a_address": a, "server_b_address": b},
+            trial.config("server-a"): {"server_b_address": b, "dealer_address": dealer},
+            trial.config("server-b"): {"server_a_address": a, "dealer_address": dealer},
+        }
+        stack.enter_context(subject.running(detours, stock=False))
+        gallery = stack.enter_context(Gallery.open(trial.client))
+        # These open every connection and fetch the ids.
+        _timed_prepared(subject, gallery, 0)
+        subject.verify(gallery, 0)
+        for delay, (paper_identify, paper_verify) in _PAPER.items():
+            for relay in relays:
+                relay.delay = delay
+            searches = [_timed_prepared(subject, gallery, nth) for nth in range(repeats)]
+            verifications = [_timed(subject.verify, gallery, nth) for nth in range(repeats)]
+            links.append(
+                {
+                    "one_way_seconds": delay,
+                    "identify_seconds": median(searches),
+                    "verify_seconds": median(verifications),
+                    "paper_identify_seconds": paper_identify,
+                    "paper_verify_seconds": paper_verify,
+                }
+            )
+    return links
+
+
+def _memory(subject: _Subject, queries: int) -> list[Memory]:
+    """Resident memory after a tenth of the queries and after all. Every other one is a search."""
+
+    def ask(nth: int) -> None:
+        (subject.verify if nth % 2 else subject.search)(gallery, nth // 2)
+
+    readings: list[Memory] = []
+    with (
+        subject.running() as trial,
+        Gallery.open(trial.client) as gallery,
+        ThreadPoolExecutor(_FEW_CLIENTS) as pool,
+    ):
+        for start, end in itertools.pairwise([0, queries // 10, queries]):
+            list(pool.map(ask, range(start, end)))
+            resident = {party: _resident_bytes(trial.processes[party].pid) for party in PARTIES}
+            readings.append({"queries": end, "resident_bytes": resident})
+    return readings
+
+
+def _resident_bytes(process: int) -> int:
+    status = Path(f"/proc/{process}/status")
+    if status.exists():
+        return 1024 * int(status.read_text().partition("VmRSS:")[2].split()[0])
+    return 1024 * int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(process)]))
