@@ -9,6 +9,7 @@ with deployment, deployment.open() as gallery:
 import json
 import subprocess
 import sys
+import threading
 import time
 import tomllib
 from contextlib import closing
@@ -18,6 +19,8 @@ from email.message import Message
 from support import PATIENCE, SERVERS
 from veilmatch import Gallery, admin
 from veilmatch._trial import PARTIES, Trial, free_addresses
+
+_WRITING = threading.Lock()
 
 
 @dataclass
@@ -76,8 +79,9 @@ class Deployment(Trial):
     def identity(self, client):
         """The key and certificate in a client.toml, as a PEM file for `tls` and `connect`."""
         path = client.with_suffix(".pem")
-        if not path.exists():
-            path.write_text(tomllib.loads(client.read_text())["identity"])
+        with _WRITING:
+            if not path.exists():
+                path.write_text(tomllib.loads(client.read_text())["identity"])
         return path
 
     def request(self, party, method, route, body=None, client=None, headers=None):

@@ -238,7 +238,9 @@ def test_the_guide_s_production_path_moves_only_public_files(cli, tmp_path):
         enroll(gallery, PEOPLE)
         assert found(gallery, [*PEOPLE, "stranger"]) == PEOPLE
         sealer = Sealer(machines["app"] / "deployment.toml")
-        assert gallery.verify_sealed("alice", sealer.seal(gallery.challenge("alice"), faces[0]))
+        assert gallery.verify_sealed(
+            "alice", sealer.seal(gallery.challenge("alice"), faces[0], id="alice")
+        )
 
     secrets = {p: [private_key((tmp_path / p / "identity.pem").read_text())] for p in PARTIES}
     secrets["app"] = [private_key(tomllib.loads(client.read_text())["identity"])]

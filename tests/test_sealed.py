@@ -47,7 +47,7 @@ def gallery(deployment):
 def seal(deployment, gallery):
     """The envelope in which a device answers a new challenge for `id` with a sample."""
     sealer = Sealer(deployment.public)
-    return lambda id, name=None: sealer.seal(gallery.challenge(id), sample(name or id))
+    return lambda id, name=None: sealer.seal(gallery.challenge(id), sample(name or id), id=id)
 
 
 def test_an_honest_envelope_gets_the_plain_decision(gallery, seal):
@@ -64,7 +64,7 @@ def test_sealed_decisions_equal_the_oracle(tmp_path, metric, ring_bits):
         sealer = Sealer(it.public)
         assert sealer.spec.as_dict() == gallery.spec.as_dict()
         for probe, expected in zip(case.probes, case.oracle().tolist(), strict=True):
-            envelopes = {id: sealer.seal(gallery.challenge(id), probe) for id in range(8)}
+            envelopes = {id: sealer.seal(gallery.challenge(id), probe, id=id) for id in range(8)}
             assert [gallery.verify_sealed(*pair).match for pair in envelopes.items()] == expected
 
 
@@ -78,16 +78,18 @@ def test_an_envelope_cannot_be_replayed(gallery, seal, name):
 
 def test_a_challenge_is_answered_once(deployment, gallery):
     sealer, challenge = Sealer(deployment.public), gallery.challenge("alice")
-    assert not gallery.verify_sealed("alice", sealer.seal(challenge, sample("stranger")))
+    assert not gallery.verify_sealed(
+        "alice", sealer.seal(challenge, sample("stranger"), id="alice")
+    )
     with pytest.raises(veilmatch.EnvelopeError):
-        gallery.verify_sealed("alice", sealer.seal(challenge, sample("alice")))
+        gallery.verify_sealed("alice", sealer.seal(challenge, sample("alice"), id="alice"))
 
 
 def test_an_envelope_cannot_be_pointed_at_another_id(deployment, gallery, seal):
     with pytest.raises(veilmatch.EnvelopeError):
         gallery.verify_sealed("twin", seal("alice"))
     relabelled = gallery.challenge("alice").removesuffix(b"alice".hex()) + b"twin".hex()
-    envelope = Sealer(deployment.public).seal(relabelled, sample("alice"))
+    envelope = Sealer(deployment.public).seal(relabelled, sample("alice"), id="twin")
     with pytest.raises(veilmatch.EnvelopeError):
         gallery.verify_sealed("twin", envelope)
     assert gallery.verify_sealed("twin", seal("twin", "alice"))
@@ -110,7 +112,7 @@ def test_a_challenge_expires_and_does_not_outlive_a_restart(tmp_path):
         time.sleep(2.1)
         for challenge in challenges:
             with pytest.raises(veilmatch.EnvelopeError):
-                gallery.verify_sealed("alice", sealer.seal(challenge, sample("alice")))
+                gallery.verify_sealed("alice", sealer.seal(challenge, sample("alice"), id="alice"))
 
 
 def test_any_changed_byte_is_refused(gallery, seal):
@@ -135,8 +137,10 @@ def test_halves_of_two_envelopes_do_not_combine(deployment, gallery, seal, same_
         [slice(B_NONCE, A_KEY), slice(B_KEY, A_SHARE), slice(B_SHARE, None)],
     ):
         challenge = gallery.challenge("alice")
-        spliced = bytearray(sealer.seal(challenge, sample("alice")))
-        other = sealer.seal(challenge, sample("alice")) if same_challenge else seal("alice")
+        spliced = bytearray(sealer.seal(challenge, sample("alice"), id="alice"))
+        other = (
+            sealer.seal(challenge, sample("alice"), id="alice") if same_challenge else seal("alice")
+        )
         for field in b_fields:
             spliced[field] = other[field]
         with pytest.raises(veilmatch.EnvelopeError):
@@ -144,14 +148,16 @@ def test_halves_of_two_envelopes_do_not_combine(deployment, gallery, seal, same_
 
 
 def test_another_deployment_s_envelope_is_refused(gallery, tmp_path):
-    envelope = Sealer(deploy(tmp_path).public).seal(gallery.challenge("alice"), sample("alice"))
+    envelope = Sealer(deploy(tmp_path).public).seal(
+        gallery.challenge("alice"), sample("alice"), id="alice"
+    )
     with pytest.raises(veilmatch.EnvelopeError):
         gallery.verify_sealed("alice", envelope)
 
 
 def test_an_envelope_holds_no_plaintext(deployment, gallery):
     sealer, challenge, probe = Sealer(deployment.public), gallery.challenge("alice"), sample("bob")
-    envelopes = [sealer.seal(challenge, probe) for _ in range(400)]
+    envelopes = [sealer.seal(challenge, probe, id="alice") for _ in range(400)]
     integers = reference.quantize(gallery.spec, probe)[0]
     forms = [probe, probe.astype("f4"), *(integers.astype(kind) for kind in ("i2", "i4", "i8"))]
     pieces = [form.tobytes()[at : at + 12] for form in forms for at in range(0, 60, 4)]
@@ -160,13 +166,13 @@ def test_an_envelope_holds_no_plaintext(deployment, gallery):
     # A byte is either the same whatever the probe, or takes most of its values.
     octets = np.array([list(envelope) for envelope in envelopes])
     variety = np.array([len(set(column)) for column in octets.T])
-    other = np.array(list(sealer.seal(challenge, sample("stranger"))))
+    other = np.array(list(sealer.seal(challenge, sample("stranger"), id="alice")))
     np.testing.assert_array_equal(other[variety < 90], octets[0, variety < 90])
 
 
 def test_the_layout_is_the_manual_s(deployment, gallery):
     challenge = gallery.challenge("alice")
-    envelope = Sealer(deployment.public).seal(challenge, sample("alice"))
+    envelope = Sealer(deployment.public).seal(challenge, sample("alice"), id="alice")
     assert bytes.fromhex(challenge) == envelope[1:33] + b"alice"
     assert (envelope[0], len(envelope)) == (1, B_SHARE + 4 * (DIM + 1) + 16)
     name = base64.b64decode(tomllib.loads(deployment.public.read_text())["gallery"])[12:28]
@@ -182,7 +188,9 @@ def test_a_back_end_needs_only_json(deployment):
             return [response.json() for response in pool.map(ask, SERVERS)]
 
     nonces = [answer["nonce"] for answer in ask_both("/v1/challenges", {"id": "bob"})]
-    envelope = Sealer(deployment.public).seal("".join(nonces) + b"bob".hex(), sample("bob"))
+    envelope = Sealer(deployment.public).seal(
+        "".join(nonces) + b"bob".hex(), sample("bob"), id="bob"
+    )
     body = {"id": "bob", "envelope": base64.b64encode(envelope).decode()}
     route = f"/v1/sealed/{secrets.token_hex(16)}"
     assert ask_both(route, body) == ask_both(route, body) == [{"match": True}] * 2
@@ -194,11 +202,14 @@ def test_misuse_is_a_typed_error(deployment, gallery, tmp_path):
     sealer, challenge = Sealer(deployment.public), gallery.challenge("alice")
     embedded = create(None)
     for error, misuse in [
-        (veilmatch.TemplateError, lambda: sealer.seal(challenge, np.zeros(DIM))),
-        (veilmatch.TemplateError, lambda: sealer.seal(challenge, np.ones((2, DIM)))),
-        (veilmatch.UsageError, lambda: sealer.seal(challenge.encode(), sample("alice"))),
-        (veilmatch.EnvelopeError, lambda: sealer.seal(challenge[:63], sample("alice"))),
-        (veilmatch.EnvelopeError, lambda: sealer.seal("é" * 80, sample("alice"))),
+        (veilmatch.TemplateError, lambda: sealer.seal(challenge, np.zeros(DIM), id="alice")),
+        (veilmatch.TemplateError, lambda: sealer.seal(challenge, np.ones((2, DIM)), id="alice")),
+        (
+            veilmatch.UsageError,
+            lambda: sealer.seal(challenge.encode(), sample("alice"), id="alice"),
+        ),
+        (veilmatch.EnvelopeError, lambda: sealer.seal(challenge[:63], sample("alice"), id="alice")),
+        (veilmatch.EnvelopeError, lambda: sealer.seal("é" * 80, sample("alice"), id="alice")),
         (veilmatch.ConfigError, lambda: Sealer(tmp_path / "missing.toml")),
         (veilmatch.UsageError, lambda: gallery.verify_sealed("alice", "text")),
         (veilmatch.IdError, lambda: gallery.challenge("")),

@@ -26,8 +26,10 @@ __all__ = [
     "party_found",
     "party_init",
     "party_join",
+    "party_rekey",
     "restore",
     "serve",
+    "trust",
 ]
 
 
@@ -100,6 +102,16 @@ def party_join(config: PathName, deployment: PathName) -> str:
     return _core.party_join(path_name(config), path_name(deployment))
 
 
+def party_rekey(config: PathName) -> str:
+    """Gives a stopped party new keys and a new card. Returns the deployment's new fingerprint."""
+    return _core.party_rekey(path_name(config))
+
+
+def trust(file: PathName, card: PathName) -> str:
+    """Puts a party's new card in a deployment.toml or client.toml. Returns the new fingerprint."""
+    return _core.trust(path_name(file), path_name(card))
+
+
 def client_init(folder: PathName, deployment: PathName) -> str:
     """Writes a secret client.toml and a public client.crt. Returns the deployment's fingerprint."""
     return _core.client_init(path_name(folder), path_name(deployment))
@@ -115,7 +127,7 @@ def client_add(
 ) -> None:
     """Registers a client.crt with one server, at once. A client needs both servers to do so.
 
-    The roles are "query", "enrol", "import" and "admin". `budget` is the number of probes in each
+    The roles are "query", "verify", "enrol", "import" and "admin". `budget` is the probes in each
     window, in place of the one in the server's config. The same certificate and name again change
     the roles and budget.
     """

@@ -2,6 +2,7 @@
 
 from . import _core
 from ._arguments import PathName, path_name, text
+from ._ids import Id, id_text
 from ._screening import one_row
 from ._sources import Templates
 from .spec import Spec
@@ -25,10 +26,14 @@ class Sealer:
     def spec(self) -> Spec:
         return self._spec
 
-    def seal(self, challenge: str, probe: Templates) -> bytes:
-        """The envelope for `Gallery.verify_sealed` that answers one `Gallery.challenge`."""
+    def seal(self, challenge: str, probe: Templates, *, id: Id) -> bytes:
+        """The envelope for `Gallery.verify_sealed` that answers one `Gallery.challenge`.
+
+        `id` is who the device's user claims to be. A challenge for anyone else is refused, or the
+        back end could choose whom the probe is compared with.
+        """
         row = one_row(self._spec._compiled, probe, "probe")
-        return self._handle.seal(text(challenge, "challenge"), row)
+        return self._handle.seal(text(id_text(id), "id"), text(challenge, "challenge"), row)
 
     def __repr__(self) -> str:
         return f"<Sealer {self._path!r}, {self.spec!r}>"

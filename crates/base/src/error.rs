@@ -143,10 +143,10 @@ macro_rules! bail {
 /// [`bail!`]s unless the condition holds.
 #[macro_export]
 macro_rules! ensure {
-    ($condition:expr, $($error:tt)+) => {
+    ($condition:expr, $($error:tt)+) => {{
         let holds: bool = $condition;
         if !holds {
             $crate::bail!($($error)+);
         }
-    };
+    }};
 }

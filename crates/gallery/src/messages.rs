@@ -1,7 +1,7 @@
 //! Everything that the parties say to each other. The order of fields and variants is the format.
 
 use serde::{Deserialize, Serialize};
-use veilmatch_base::codec::Digest;
+use veilmatch_base::codec::{Digest, digest};
 use veilmatch_base::{Cost, Message, Nonce};
 use veilmatch_mpc::Seed;
 
@@ -38,6 +38,19 @@ pub struct Request {
     pub setup: Digest,
     pub operation: Operation,
     pub share: Option<Seed>,
+    /// Commitments to A's and to B's share of the probes, which tie the two halves of a query
+    /// together: neither can be sent again beside another.
+    pub halves: [Digest; 2],
+    /// Opens this server's commitment. Without it the other could test guesses of the probe.
+    pub salt: Seed,
+}
+
+/// The commitment to one server's share.
+pub fn commit(operation: &Operation, salt: &Seed, share: &Option<Seed>, body: &[u8]) -> Digest {
+    if !matches!(operation, Operation::Identify { .. } | Operation::Verify { .. }) {
+        return Digest::default();
+    }
+    digest("veilmatch gallery share", &(salt, share, blake3::hash(body).as_bytes()))
 }
 
 /// The part of a request that is the same for both servers. A `change` is named by its author.

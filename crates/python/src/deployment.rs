@@ -24,8 +24,12 @@ impl Sealer {
         Spec(self.0.spec().clone())
     }
 
-    fn seal(&self, py: Python, challenge: &str, probe: Rows) -> PyResult<Vec<u8>> {
-        with_entries!(probe, self.0.spec().dim(), detached(py, || self.0.seal(challenge, probe)))
+    fn seal(&self, py: Python, id: &str, challenge: &str, probe: Rows) -> PyResult<Vec<u8>> {
+        with_entries!(
+            probe,
+            self.0.spec().dim(),
+            detached(py, || self.0.seal(id, challenge, probe))
+        )
     }
 }
 
@@ -73,6 +77,16 @@ fn party_found(
 #[pyfunction]
 fn party_join(py: Python, config: PathBuf, deployment: PathBuf) -> PyResult<String> {
     detached(py, || admin::party_join(&config, &deployment))
+}
+
+#[pyfunction]
+fn party_rekey(py: Python, config: PathBuf) -> PyResult<String> {
+    detached(py, || admin::party_rekey(&config))
+}
+
+#[pyfunction]
+fn trust(py: Python, file: PathBuf, card: PathBuf) -> PyResult<String> {
+    detached(py, || admin::trust(&file, &card))
 }
 
 #[pyfunction]
@@ -133,7 +147,7 @@ pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     macro_rules! add {
         ($($function:ident),*) => { $(module.add_function(wrap_pyfunction!($function, module)?)?;)* };
     }
-    add!(serve, deploy, party_init, party_found, party_join, backup, restore);
+    add!(serve, deploy, party_init, party_found, party_join, party_rekey, trust, backup, restore);
     add!(client_init, client_add, client_revoke, client_list);
     module.add_class::<Sealer>()
 }

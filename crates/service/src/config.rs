@@ -101,6 +101,9 @@ macro_rules! config {
 
         impl Config {
             pub fn read(path: &Path) -> Result<Self> {
+                if path.is_dir() {
+                    return Err(text::invalid(path, format_args!("it is a folder; give its {CONFIG}")));
+                }
                 let file: File = text::read_toml(path)?;
                 let path = std::path::absolute(path).map_err(|cause| text::invalid(path, cause))?;
                 Ok(Self {
@@ -146,10 +149,12 @@ config! {
 
 impl Config {
     /// The text of a new config.
-    pub fn template(role: Role, listen: Option<SocketAddr>) -> String {
+    pub fn template(role: Role, port: u16, listen: Option<SocketAddr>) -> String {
         let listen = match listen {
             Some(address) => format!("listen = \"{address}\"\n"),
-            None => "# Only this machine can connect, unless an address is set here.\n# listen = \"0.0.0.0:7401\"\n".into(),
+            None => format!(
+                "# Only this machine can connect, unless an address is set here.\n# listen = \"0.0.0.0:{port}\"\n"
+            ),
         };
         let settings = if role == Role::Dealer { "" } else { SETTINGS };
         format!("role = \"{}\"\n\n{listen}{settings}", role.name())

@@ -125,6 +125,13 @@ impl Deployment {
         Ok(Self { setup, cards: std::array::from_fn(|index| cards[index].clone()) })
     }
 
+    /// This deployment, with one party's card replaced.
+    pub fn with_card(mut self, card: Card) -> Result<Self> {
+        let role = card.role;
+        self.cards[role as usize] = card;
+        Self::new(self.setup, self.cards.into())
+    }
+
     pub fn card(&self, role: Role) -> &Card {
         &self.cards[role as usize]
     }
@@ -132,7 +139,7 @@ impl Deployment {
     pub fn write(&self, path: &Path) -> Result<()> {
         let comment =
             format!("A Veilmatch deployment. It is public. Fingerprint: {}", self.fingerprint());
-        text::create_public(path, &text::to_toml(&comment, self))
+        text::write_public(path, &text::to_toml(&comment, self))
     }
 
     /// For operators to compare by another way than the file came.

@@ -93,10 +93,12 @@ impl Sealer {
         &self.setup.spec
     }
 
-    /// The envelope that answers `challenge` with `probe`.
-    pub fn seal(&self, challenge: &str, probe: &[impl Entry]) -> Result<Vec<u8>> {
+    /// The envelope that answers `challenge` with `probe`, for the person who claims to be `claim`.
+    /// A challenge for anyone else is refused, or the relay could choose whom to compare with.
+    pub fn seal(&self, claim: &str, challenge: &str, probe: &[impl Entry]) -> Result<Vec<u8>> {
         let Challenge { nonces, id } =
             Challenge::parse(challenge).ok_or_else(|| invalid("this is no challenge"))?;
+        ensure!(id == claim, InvalidEnvelope, "this challenge is for {id:?}, not for {claim:?}");
         let shares = split_probe(self.spec(), probe)?;
         let bad_key =
             |_| Error::new(ErrorKind::InvalidConfig, "a server's seal key cannot be used");

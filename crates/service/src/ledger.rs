@@ -25,7 +25,7 @@ const SCHEMA: &str = "
     ) STRICT;
     CREATE TABLE requests (
         id BLOB PRIMARY KEY, content BLOB NOT NULL, time INTEGER NOT NULL,
-        runs INTEGER NOT NULL DEFAULT 1, failed INTEGER NOT NULL DEFAULT 0
+        runs INTEGER NOT NULL DEFAULT 0, answered_at BLOB, failed INTEGER NOT NULL DEFAULT 0
     ) STRICT, WITHOUT ROWID;
     CREATE INDEX requests_by_time ON requests (time);
     CREATE TABLE failures (id TEXT PRIMARY KEY, since INTEGER NOT NULL, count INTEGER NOT NULL) STRICT;
@@ -43,15 +43,17 @@ pub enum Permission {
     Import,
     /// To check, refresh and unlock.
     Admin,
+    /// To verify, but not to search, which the limit on failures cannot see.
+    Verify,
 }
 
 impl Permission {
     /// Every role.
-    pub const ALL: [Self; 4] = [Self::Query, Self::Enrol, Self::Import, Self::Admin];
+    pub const ALL: [Self; 5] = [Self::Query, Self::Enrol, Self::Import, Self::Admin, Self::Verify];
 
     /// The name that operators type.
     pub fn name(self) -> &'static str {
-        ["query", "enrol", "import", "admin"][self as usize]
+        ["query", "enrol", "import", "admin", "verify"][self as usize]
     }
 }
 
@@ -61,7 +63,10 @@ impl FromStr for Permission {
     fn from_str(name: &str) -> Result<Self> {
         match Self::ALL.into_iter().find(|role| role.name() == name.replace("enroll", "enrol")) {
             Some(role) => Ok(role),
-            None => bail!(InvalidConfig, "a role is query, enrol, import or admin, not {name:?}"),
+            None => bail!(
+                InvalidConfig,
+                "a role is query, verify, enrol, import or admin, not {name:?}"
+            ),
         }
     }
 }
@@ -89,6 +94,12 @@ pub struct Credential {
 pub struct Window {
     pub limit: u64,
     pub seconds: u64,
+}
+
+/// The crash that a write survives; the values are SQLite's.
+enum Durability {
+    Process = 1,
+    Machine = 2,
 }
 
 pub struct Ledger {
@@ -221,10 +232,25 @@ impl Ledger {
         })
     }
 
-    /// Notes that a request which was charged before is being run.
-    pub fn count_rerun(&self, request: Nonce) -> Result<()> {
-        let sql = "UPDATE requests SET runs = runs + 1 WHERE id = ?";
-        self.write(|db| db.execute(sql, [request.0]).map(|_| Ok(())))
+    /// Fails if the request was answered for another version of the gallery than `history`. A new
+    /// answer might differ, and would be one that was never paid for.
+    pub fn check_rerun(&self, request: Nonce, history: Digest) -> Result<()> {
+        let sql = "SELECT 1 FROM requests WHERE id = ? AND answered_at != ?";
+        let stale = self.read(|db| db.prepare_cached(sql)?.exists(params![request.0, history]))?;
+        ensure!(
+            !stale,
+            Conflict,
+            "this request was answered before the gallery changed; make a new one"
+        );
+        Ok(())
+    }
+
+    /// Notes a run whose result has left this server.
+    pub fn note_answer(&self, request: Nonce, history: Digest) -> Result<()> {
+        let sql = "UPDATE requests SET runs = runs + 1, answered_at = ? WHERE id = ?";
+        self.transact(Durability::Process, |db| {
+            db.execute(sql, params![history, request.0]).map(|_| Ok(()))
+        })
     }
 
     /// Whether this very request was charged lately. Fails if another had its id.
@@ -267,7 +293,7 @@ impl Ledger {
     /// Takes back that request's failure alone. A match clears no others, or a guesser could
     /// keep going for as long as the rightful person does.
     pub fn acquit(&self, request: Nonce, id: &str) -> Result<()> {
-        self.write(|db| {
+        self.transact(Durability::Process, |db| {
             db.execute("UPDATE requests SET failed = 0 WHERE id = ?", [request.0])?;
             db.execute("UPDATE failures SET count = count - 1 WHERE id = ?", [id])?;
             db.execute("DELETE FROM failures WHERE id = ? AND count <= 0", [id]).map(|_| Ok(()))
@@ -282,10 +308,19 @@ impl Ledger {
         work(&self.reader.lock()).map_err(|cause| explain(&self.path, cause))
     }
 
-    /// Runs `work` in a durable transaction, which a refusal undoes.
     fn write<T>(&self, work: impl FnOnce(&Connection) -> rusqlite::Result<Result<T>>) -> Result<T> {
+        self.transact(Durability::Machine, work)
+    }
+
+    /// Runs `work` in a transaction, which a refusal undoes.
+    fn transact<T>(
+        &self,
+        durability: Durability,
+        work: impl FnOnce(&Connection) -> rusqlite::Result<Result<T>>,
+    ) -> Result<T> {
         let mut connection = self.writer.lock();
         let attempt = || {
+            connection.pragma_update(None, "synchronous", durability as u8)?;
             let transaction =
                 connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
             let outcome = work(&transaction)?;
@@ -365,10 +400,12 @@ mod tests {
         assert_eq!(charge(2, 2, 2, 1), Err(ErrorKind::OverBudget));
         assert_eq!(charge(1, 2, 1, 1), Err(ErrorKind::Conflict));
         assert_eq!(charge(3, 3, 1, 1), Ok(false));
-        for _ in 1..MAX_RUNS {
+        for _ in 0..MAX_RUNS {
             assert_eq!(charge(1, 1, 2, RETRY_SECONDS), Ok(true));
-            ledger.count_rerun(Nonce([1; 16])).unwrap();
+            ledger.check_rerun(Nonce([1; 16]), [7; 32]).unwrap();
+            ledger.note_answer(Nonce([1; 16]), [7; 32]).unwrap();
         }
+        assert!(ledger.check_rerun(Nonce([1; 16]), [8; 32]).is_err());
         assert_eq!(charge(1, 1, 2, RETRY_SECONDS), Err(ErrorKind::Conflict));
         assert_eq!(charge(1, 1, 2, RETRY_SECONDS + 1), Err(ErrorKind::OverBudget));
         assert_eq!(charge(4, 4, 1, 999), Err(ErrorKind::OverBudget));

@@ -39,6 +39,13 @@ pub struct ClientFile {
     pub deployment: Deployment,
 }
 
+impl ClientFile {
+    pub fn write(&self, path: &Path) -> Result<()> {
+        let comment = "A Veilmatch client. It holds a private key: keep it secret.";
+        text::write_private(path, &text::to_toml(comment, self))
+    }
+}
+
 /// Both servers of a deployment, under one credential.
 #[derive(Clone)]
 pub struct Remote(Arc<Shared>);

@@ -45,8 +45,17 @@ pub fn to_toml(comment: &str, value: &impl Serialize) -> Zeroizing<String> {
     Zeroizing::new(["# ", comment, "\n", &text].concat())
 }
 
-/// Creates a file that anyone may read.
-pub fn create_public(path: &Path, text: &str) -> Result<()> {
-    files::create_file(path, text.as_bytes())?;
+/// Creates or replaces, in one step, a file that only its owner may read.
+pub fn write_private(path: &Path, text: &str) -> Result<()> {
+    let new = &path.with_added_extension("new");
+    std::fs::remove_file(new).ok();
+    files::create_file(new, text.as_bytes())?;
+    std::fs::rename(new, path).at(path)?;
+    files::sync_parent(path)
+}
+
+/// The same for a file that anyone may read.
+pub fn write_public(path: &Path, text: &str) -> Result<()> {
+    write_private(path, text)?;
     std::fs::set_permissions(path, PermissionsExt::from_mode(0o644)).at(path)
 }

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use veilmatch_base::{Nonce, Result, bail, ensure};
 use veilmatch_gallery::{
-    Change, Ids, Reading, Records, Run, Setup, Side, Standing, State, Store, record_bytes,
+    Change, Ids, Reading, Records, Run, Server, Setup, Side, Standing, State, Store, record_bytes,
 };
 
 use crate::catalogue::Catalogue;
@@ -50,8 +50,8 @@ impl LocalStore {
         Ok(Self { catalogue: Catalogue::create(None, (setup.gallery, side))?, shares })
     }
 
-    /// Copies the store in `from` into the folder `to`, while its server may be running, and
-    /// returns the state of the copy.
+    /// Copies the store in `from` into the folder `to`, while its server may be running. Returns the
+    /// state of the copy, once every record in it has passed its checksum.
     pub fn copy(from: &Path, to: &Path, setup: &Setup, side: Side) -> Result<State> {
         let (source, shares) = (Self::open(from, setup, side), &from.join(SHARES));
         for _ in 0..5 {
@@ -65,7 +65,12 @@ impl LocalStore {
             let now = source.standing()?.committed;
             if copied.is_ok() && now.next_slot - now.templates == state.next_slot - state.templates
             {
-                return Ok(state);
+                let copy = Self::open(to, setup, side);
+                // Shares that were on their way in, perhaps by a refresh, are no part of this version.
+                copy.shares.truncate(copy.standing()?.prepared.unwrap_or(state).next_slot)?;
+                return Server::new(side, setup.clone(), Box::new(copy))
+                    .check_store()
+                    .map(|()| state);
             } else if now == state {
                 copied?;
             }

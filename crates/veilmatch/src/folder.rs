@@ -52,6 +52,13 @@ pub fn create(folder: &Path, spec: Spec) -> Result<()> {
 
 pub fn open(folder: &Path) -> Result<Client> {
     let folder = &absolute(folder)?;
+    let client = folder.join("client.toml");
+    ensure!(
+        !client.is_file() || folder.join(DEALER).join("manifest").exists(),
+        GalleryNotFound,
+        "this is a deployment's folder; give {}",
+        client.display()
+    );
     ensure!(
         holds_gallery(folder),
         GalleryNotFound,

@@ -78,6 +78,12 @@ pub fn deploy(
     addresses: [Option<&str>; 3],
     secret_bound: bool,
 ) -> Result<()> {
-    folder::open(gallery.as_ref())?.check()?;
+    let embedded = open(&gallery)?;
+    veilmatch_base::ensure!(
+        embedded.servers().is_none(),
+        Usage,
+        "this gallery is deployed already"
+    );
+    embedded.check()?;
     veilmatch_service::deploy(gallery.as_ref(), out.as_ref(), addresses, secret_bound)
 }

@@ -96,6 +96,8 @@ _party = Typer(help="Set up one party on its own machine.", no_args_is_help=True
 _party.command()(party.init)
 _party.command()(party.found)
 _party.command()(party.join)
+_party.command()(party.rekey)
+_party.command()(party.trust)
 app.add_typer(_party, name="party")
 
 _client = Typer(help="Make, register and revoke clients' credentials.", no_args_is_help=True)

@@ -31,7 +31,7 @@ def add(
     name: _Name,
     roles: Annotated[
         list[str],
-        Option("--role", metavar="ROLE", help="query, enrol, import or admin. May be repeated."),
+        Option("--role", metavar="ROLE", help="query, verify, enrol, import or admin; repeatable."),
     ],
     budget: Annotated[
         int | None,

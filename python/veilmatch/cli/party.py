@@ -90,6 +90,26 @@ def join(config: ConfigPath, deployment: DeploymentPath) -> None:
         show_fingerprint(fingerprint)
 
 
+def rekey(config: ConfigPath) -> None:
+    """Replace a stopped party's keys and card."""
+    with Output():
+        fingerprint = veilmatch.admin.party_rekey(config)
+        print("Send the new card to the other parties, the clients and the devices. Each runs:")
+        print("  veilmatch party trust FILE CARD")
+        show_fingerprint(fingerprint)
+
+
+def trust(
+    file: Annotated[str, Argument(metavar="FILE", help="A deployment.toml or a client.toml.")],
+    card: Annotated[str, Argument(metavar="CARD", help="The party's new card.")],
+) -> None:
+    """Accept a party's new card in place of its old one."""
+    with Output():
+        fingerprint = veilmatch.admin.trust(file, card)
+        print(f"Updated {printable(file)}. Restart whatever has it open.")
+        show_fingerprint(fingerprint)
+
+
 def show_fingerprint(fingerprint: str) -> None:
     print("Check by another channel that every operator sees this fingerprint:")
     print(f"  {fingerprint}")

@@ -2,12 +2,12 @@
 
 use bytes::Bytes;
 use veilmatch_base::{Error, ErrorKind, Meter, Nonce, Party, Phase, Result, Route, ensure};
-use veilmatch_mpc::Side;
+use veilmatch_mpc::{Seed, Side};
 
 use super::split::Shares;
 use super::{Access, Client, Costs};
 use crate::State;
-use crate::messages::{Facts, Operation, Reply, Request};
+use crate::messages::{Facts, Operation, Reply, Request, commit};
 
 use crate::storage::check_agreement;
 
@@ -38,9 +38,16 @@ impl Client {
         let request = Nonce::fresh();
         let [mut a, mut b] =
             Side::BOTH.map(|side| Route::new(request, Party::Client, side.party()));
-        let mut message = Request { setup: self.0.fingerprint, operation, share: None };
+        let salts = [Seed::fresh(), Seed::fresh()];
+        let halves = [
+            commit(&operation, &salts[0], &shares.a, &[]),
+            commit(&operation, &salts[1], &None, &shares.b),
+        ];
+        let [salt_a, salt] = salts;
+        let mut message =
+            Request { setup: self.0.fingerprint, operation, share: None, halves, salt };
         let to_b = b.write(&message, shares.b);
-        message.share = shares.a;
+        (message.share, message.salt) = (shares.a, salt_a);
         let to_a = a.write(&message, Bytes::new());
         let sent = to_a.size() + to_b.size();
 

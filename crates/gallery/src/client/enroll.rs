@@ -122,23 +122,14 @@ impl Enrollment {
 impl Writer {
     fn new(client: &Client) -> Result<Self> {
         let lock = client.0.transport.lock(Access::Change)?;
-        let (change, start) = (Nonce::fresh(), Instant::now());
-        loop {
-            let waited = match client.ask(Operation::Begin { change }) {
-                Ok(answer) if answer.tidy => break,
-                Err(error) if error.kind() != ErrorKind::Unsettled => Err(error),
-                _ => client.settle(change),
-            };
-            match waited {
-                Err(error) if error.kind() != ErrorKind::Busy => return Err(error),
-                _ => interrupt::check()?,
-            }
-            ensure!(
-                start.elapsed() < PATIENCE,
-                Busy,
-                "the gallery is busy with another change; try again later"
-            );
-        }
+        let change = Nonce::fresh();
+        patiently(|| match client.ask(Operation::Begin { change }) {
+            Ok(answer) if answer.tidy => Ok(()),
+            Err(error) if error.kind() != ErrorKind::Unsettled => Err(error),
+            _ => client
+                .settle(change)
+                .and_then(|()| client.ask(Operation::Begin { change }).map(drop)),
+        })?;
         let (client, process) = (client.clone(), Process::current());
         Ok(Self { client, change, process, needs_settling: true, _lock: lock })
     }
@@ -153,17 +144,29 @@ impl Writer {
             Ok(_) => unexpected(),
             Err(error) => error,
         };
-        match self.client.ask(Operation::Settle { change: self.change }).map(|answer| answer.facts)
-        {
+        let settled = patiently(|| self.client.ask(Operation::Settle { change: self.change }));
+        match settled.map(|answer| answer.facts) {
             Ok(Facts::Count(erased)) => Ok(erased),
             Ok(_) => Err(error),
-            Err(_) => Err(Error::new(
-                error.kind(),
-                format!(
-                    "{error} (the change will be made whole, or not at all, when the gallery is \
-                     next used)"
-                ),
-            )),
+            Err(later) => {
+                let cause = if error.kind() == ErrorKind::Unsettled { later } else { error };
+                let advice =
+                    "the change will be made whole, or not at all, when the gallery is next used";
+                Err(Error::new(cause.kind(), format!("{cause} ({advice})")))
+            }
+        }
+    }
+}
+
+/// Tries again for as long as the servers are busy with somebody else's change.
+fn patiently<T>(attempt: impl Fn() -> Result<T>) -> Result<T> {
+    let start = Instant::now();
+    loop {
+        match attempt() {
+            Err(error) if error.kind() == ErrorKind::Busy && start.elapsed() < PATIENCE => {
+                interrupt::check()?
+            }
+            outcome => return outcome,
         }
     }
 }

@@ -28,6 +28,8 @@ pub struct Staging {
     base: State,
     runs: Vec<Run>,
     ids: Ids,
+    /// They are the gallery's own templates again, and can only replace them.
+    renewed: bool,
 }
 
 impl Server {
@@ -92,7 +94,7 @@ impl Server {
             let (entries, norms) = words.split_at(count * dim);
             self.append(backend, &mut staging, batch, entries, norms)?;
         }
-        staging.ids = self.store.ids_from(0)?;
+        (staging.ids, staging.renewed) = (self.store.ids_from(0)?, true);
         check_agreement(staging.ids.len() == layout.rows())?;
         *self.staging.lock() = Some(staging);
         Ok(Facts::Count(layout.rows() as u64))
@@ -130,6 +132,7 @@ impl Server {
     ) -> Result<Facts> {
         session.agree().await?;
         let staging = self.resume(session, change, staged)?;
+        let existing = if staging.renewed { Existing::Replace } else { existing };
         let distinct = distinct(&staging.ids);
         let (mut new_ids, mut removed) = (distinct.len() as u64, Vec::new());
         if staging.base.templates > 0 {
@@ -194,11 +197,16 @@ impl Server {
         ensure!(session.standing.prepared.is_none(), Unsettled, "an earlier change is unfinished");
         let staging =
             self.staging.lock().take().filter(|old| (old.change, old.base) == (change, base));
-        let staging =
-            staging.unwrap_or(Staging { change, base, runs: Vec::new(), ids: Ids::default() });
+        let staging = staging.unwrap_or(Staging {
+            change,
+            base,
+            runs: Vec::new(),
+            ids: Ids::default(),
+            renewed: false,
+        });
         ensure!(
             staging.ids.len() as u64 == staged,
-            Protocol,
+            Unsettled,
             "{} has lost part of this enrolment; nothing was enrolled, so start it again",
             self.side.party()
         );

@@ -8,6 +8,7 @@ mod stock;
 
 use std::cell::Cell;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -21,7 +22,7 @@ use self::change::Staging;
 use self::session::{Session, Share};
 use self::stock::Stock;
 use crate::layout::Layout;
-use crate::messages::{Facts, Known, Operation, Reply, Request};
+use crate::messages::{Facts, Known, MAX_IDS, Operation, Reply, Request, commit};
 use crate::record::RecordFormat;
 use crate::setup::in_ring;
 use crate::{IdFault, Ids, Setup, State, Store};
@@ -39,6 +40,8 @@ pub struct Server {
     layout: Mutex<Option<(Digest, Arc<Layout>)>>,
     stock: Mutex<Stock>,
     max_stock: u64,
+    /// Searches that are being dealt for the stock.
+    ordered: AtomicU64,
     staging: Mutex<Option<Staging>>,
 }
 
@@ -47,6 +50,8 @@ pub struct Incoming {
     client: Route,
     operation: Operation,
     share: Share,
+    /// The same on both servers only if their shares belong together.
+    binding: Digest,
     size: u64,
 }
 
@@ -98,6 +103,7 @@ impl Server {
             layout: Mutex::default(),
             stock: Mutex::default(),
             max_stock: 100_000,
+            ordered: AtomicU64::new(0),
             staging: Mutex::default(),
         }
     }
@@ -105,6 +111,16 @@ impl Server {
     /// This server, with room for at most so many prepared searches.
     pub fn with_max_stock(self, max_stock: u64) -> Self {
         Self { max_stock, ..self }
+    }
+
+    /// The prepared searches that this server holds.
+    pub fn stocked(&self) -> usize {
+        self.stock.lock().len()
+    }
+
+    /// The version that this server has committed.
+    pub fn state(&self) -> Result<State> {
+        Ok(self.store.standing()?.committed)
     }
 
     /// Answers the client's `frame`, with a reply or an error. The channels serve this request alone.
@@ -124,24 +140,33 @@ impl Server {
     pub fn accept(&self, request: Nonce, frame: Frame) -> Result<Incoming> {
         let (own, size) = (self.side.party(), frame.size());
         let mut client = Route::new(request, own, Party::Client);
-        let (Request { setup, operation, share: seed }, body) = client.read(frame)?;
+        let (Request { setup, operation, share: seed, halves, salt }, body) = client.read(frame)?;
         ensure!(
             setup == self.fingerprint,
             OutOfSync,
             "{own} has another gallery or spec than the client; give all parties the same one"
         );
-        if let Operation::Verify { id } = &operation {
-            IdFault::check(id)?;
+        let committed = commit(&operation, &salt, &seed, &body) == halves[self.side as usize];
+        ensure!(committed, Protocol, "the share is not the one that the request names");
+        match &operation {
+            Operation::Verify { id } => IdFault::check(id)?,
+            Operation::Contains(ids) => {
+                ensure!(ids.len() <= MAX_IDS, Limit, "look up at most {MAX_IDS} ids at once")
+            }
+            _ => {}
         }
-        Ok(Incoming { client, operation, share: Share { seed, body }, size })
+        let binding = digest("veilmatch gallery halves", &halves);
+        Ok(Incoming { client, operation, share: Share { seed, body }, binding, size })
     }
 
-    /// A verification whose share, one half of [`crate::split_probe`], came by another way.
+    /// A verification whose share, one half of [`crate::split_probe`], came by another way. `whole`
+    /// is what carried both halves, and must be the same on both servers.
     pub fn accept_verification(
         &self,
         request: Nonce,
         id: String,
         share: Bytes,
+        whole: &[u8],
     ) -> Result<Incoming> {
         let (client, size) =
             (Route::new(request, self.side.party(), Party::Client), share.len() as u64);
@@ -149,7 +174,8 @@ impl Server {
             Side::A => Share { seed: Some(Seed::from_bytes(&share)?), body: Bytes::new() },
             Side::B => Share { seed: None, body: share },
         };
-        Ok(Incoming { client, operation: Operation::Verify { id }, share, size })
+        let binding = blake3::derive_key("veilmatch gallery envelope", whole);
+        Ok(Incoming { client, operation: Operation::Verify { id }, share, binding, size })
     }
 
     /// Runs a request. `run` is a new name that the peer and the dealer are given too.
@@ -160,7 +186,7 @@ impl Server {
         peer: Channel,
         dealer: Channel,
     ) -> (Result<Frame>, Verdict) {
-        let Incoming { mut client, operation, share, size } = incoming;
+        let Incoming { mut client, operation, share, binding, size } = incoming;
         let (meter, verdict) = (Meter::start(Phase::Online), Cell::new(Verdict::Withheld));
         let link =
             |other, channel| Link::new(Route::new(run, self.side.party(), other), channel, &meter);
@@ -170,7 +196,7 @@ impl Server {
             let mut session = Session {
                 side: self.side,
                 compute: Compute::current()?,
-                request: digest("veilmatch gallery request", &operation),
+                request: digest("veilmatch gallery request", &(&operation, binding)),
                 standing: self.store.standing()?,
                 peer: link(self.side.peer(), peer),
                 dealer: link(Party::Dealer, dealer),

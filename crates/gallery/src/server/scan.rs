@@ -1,6 +1,6 @@
 //! The pass over the stored records: a server's share of every score.
 
-use veilmatch_base::Result;
+use veilmatch_base::{Compute, Result};
 use veilmatch_kernels::{Backend, Word};
 
 use super::Server;
@@ -60,14 +60,19 @@ impl Server {
         Ok(())
     }
 
-    /// Reads the whole catalogue and every record for damage.
     pub(super) async fn check(&self, session: &mut Session<'_>) -> Result<()> {
+        self.check_store()?;
+        let layout = Layout::new(self.store.runs()?)?;
+        session.agree_on_search(layout.digest(), |_| Vec::new()).await.map(drop)
+    }
+
+    /// Reads this server's whole catalogue and every record for damage.
+    pub fn check_store(&self) -> Result<()> {
         self.store.check()?;
         let layout = Layout::new(self.store.runs()?)?;
-        session.agree_on_search(layout.digest(), |_| Vec::new()).await?;
         let view =
             View { records: self.store.records(layout.runs(), Reading::Sweep)?, layout: &layout };
-        let (compute, bytes) = (session.compute, layout.rows() * self.format.record_bytes());
+        let (compute, bytes) = (Compute::current()?, layout.rows() * self.format.record_bytes());
         compute.for_each(bytes, layout::chunks(layout.rows()), |chunk| {
             in_ring!(self.setup.spec, W => self.scan::<W>(compute.backend, &view, &chunk, (&[], &[]), &mut []))
         })

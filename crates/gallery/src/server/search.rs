@@ -7,14 +7,14 @@
 use std::collections::{HashSet, VecDeque};
 
 use bytes::Bytes;
-use veilmatch_base::{Cost, Nonce, Phase, Result, Secret, ensure};
+use veilmatch_base::{Cost, Nonce, Phase, Result, Secret, bail, ensure};
 use veilmatch_kernels::system::physical_memory;
 use veilmatch_kernels::{Backend, Word};
 use veilmatch_mpc::{Side, SignGate, share};
 
 use super::scan::View;
 use super::session::{Session, Share};
-use super::stock::Material;
+use super::stock::{Material, Reservation};
 use super::{Answer, Server, Verdict};
 use crate::Reading;
 use crate::dealer::wave_len;
@@ -116,14 +116,23 @@ impl Server {
 
         let each = SignGate::key_bytes(self.setup.spec.encoding().comparison_bits, layout.rows());
         let most = self.max_stock.min(physical_memory() / 2 / each as u64);
-        let room = most.saturating_sub(self.stock.lock().at(&state).len() as u64);
-        ensure!(
-            queries <= room,
-            Limit,
-            "there is room for {room} more prepared searches, not {queries}: each takes {each} \
-             bytes, and together at most half the memory, {} at most",
-            self.max_stock
-        );
+        let reserved = {
+            let mut stock = self.stock.lock();
+            Reservation::take(
+                &self.ordered,
+                queries,
+                most.saturating_sub(stock.at(&state).len() as u64),
+            )
+        };
+        let _reserved = match reserved {
+            Ok(reserved) => reserved,
+            Err(room) => bail!(
+                Limit,
+                "there is room for {room} more prepared searches, not {queries}: each takes {each} \
+                 bytes, and the stock is limited to half the memory and to {} at most",
+                self.max_stock
+            ),
+        };
         // Mapping the records and listing the ids are part of being ready, but of no one search.
         self.store.records(layout.runs(), Reading::Sweep)?;
         let facts = self.roster(session, known)?;

@@ -5,6 +5,7 @@
 //! it is sent; and the stock empties itself in a forked process and when the gallery changes.
 
 use std::collections::VecDeque;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
 use veilmatch_base::codec::Digest;
@@ -32,6 +33,10 @@ pub struct Stock {
 }
 
 impl Stock {
+    pub fn len(&self) -> usize {
+        self.searches.len()
+    }
+
     /// The searches that were dealt for `state` in this process, oldest first.
     pub fn at(&mut self, state: &State) -> &mut VecDeque<Material> {
         let now = Some((Process::current(), state.history));
@@ -39,5 +44,23 @@ impl Stock {
             self.searches.clear();
         }
         &mut self.searches
+    }
+}
+
+/// Room in the stock that is spoken for, until this is dropped.
+pub struct Reservation<'a>(&'a AtomicU64, u64);
+
+impl<'a> Reservation<'a> {
+    /// Takes `wanted` of the `room` that others have not, or says how much is left.
+    pub fn take(reserved: &'a AtomicU64, wanted: u64, room: u64) -> Result<Self, u64> {
+        let add = |taken: u64| (wanted <= room.saturating_sub(taken)).then(|| taken + wanted);
+        let taken = reserved.fetch_update(Ordering::SeqCst, Ordering::SeqCst, add);
+        taken.map(|_| Self(reserved, wanted)).map_err(|taken| room.saturating_sub(taken))
+    }
+}
+
+impl Drop for Reservation<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(self.1, Ordering::SeqCst);
     }
 }

@@ -20,6 +20,12 @@ pub fn backup(config_path: &Path, out: &Path) -> Result<Option<u64>> {
     let config = Config::read(config_path)?;
     let (_, manifest) = read_party(&config)?;
     fill_folder(out, || {
+        let [out_path, data] = [out, &config.file(DATA)].map(|path| path.canonicalize().at(path));
+        ensure!(
+            !out_path?.starts_with(data?),
+            Usage,
+            "a restore would delete a backup inside {DATA}; choose another place"
+        );
         files::copy(config_path, &out.join(CONFIG))?;
         let copy = |name: &str| files::copy(&config.file(name), &out.join(name));
         [IDENTITY, DEPLOYMENT, &Card::file_name(config.role)].into_iter().try_for_each(copy)?;
@@ -50,7 +56,8 @@ pub fn restore(config: &Path, backup: &Path) -> Result<Option<u64>> {
     let clear =
         |path: &Path| if path.exists() { fs::remove_dir_all(path).at(path) } else { Ok(()) };
     clear(incoming)?;
-    let version = copy_data(&manifest, &saved.file(DATA), incoming)?;
+    let version =
+        copy_data(&manifest, &saved.file(DATA), incoming).inspect_err(|_| drop(clear(incoming)))?;
     clear(data)?;
     fs::rename(incoming, data).at(data)?;
     files::sync_parent(data).map(|()| version)

@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 
 use veilmatch_base::{Result, ensure};
 use veilmatch_gallery::IdFault;
-use veilmatch_store::files;
 
 use super::fill_folder;
 use crate::config::{Config, LEDGER};
@@ -32,11 +31,9 @@ pub(super) fn create(folder: &Path, deployment: Deployment) -> Result<PathBuf> {
         server_b_address: None,
         deployment,
     };
-    let content =
-        text::to_toml("A Veilmatch client. It holds a private key: keep it secret.", &file);
-    files::create_file(&folder.join("client.toml"), content.as_bytes())?;
+    file.write(&folder.join("client.toml"))?;
     let path = folder.join("client.crt");
-    text::create_public(&path, &certificate)?;
+    text::write_public(&path, &certificate)?;
     Ok(path)
 }
 
@@ -53,7 +50,7 @@ pub fn client_add(
     ensure!(
         !roles.is_empty(),
         InvalidConfig,
-        "a client needs a role: query, enrol, import or admin"
+        "a client needs a role: query, verify, enrol, import or admin"
     );
     let parsed = tls::certificate(&text::read(certificate)?)
         .map_err(|cause| text::invalid(certificate, cause))?;

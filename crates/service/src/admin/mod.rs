@@ -12,7 +12,7 @@ use veilmatch_store::files::{self, At};
 
 pub use self::backup::{backup, restore};
 pub use self::clients::{client_add, client_init, client_list, client_revoke};
-pub use self::parties::{party_found, party_init, party_join};
+pub use self::parties::{party_found, party_init, party_join, party_rekey, trust};
 
 /// Has `fill` fill a new or empty folder, and leaves it empty if that fails.
 fn fill_folder<T>(folder: &Path, fill: impl FnOnce() -> Result<T>) -> Result<T> {

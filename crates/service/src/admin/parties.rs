@@ -11,7 +11,10 @@ use super::{client_add, clients, fill_folder};
 use crate::config::{CONFIG, Config, DATA, DEPLOYMENT, IDENTITY, LEDGER, Role, SEAL_KEY};
 use crate::deployment::{Address, Card, Deployment};
 use crate::envelope::SealKey;
-use crate::ledger::{Ledger, Permission};
+use crate::ledger::Ledger;
+use crate::ledger::Permission::{Admin, Enrol, Import, Query};
+use crate::remote::ClientFile;
+use crate::server::claim_folder;
 use crate::text;
 use crate::tls::Identity;
 
@@ -28,20 +31,35 @@ pub fn party_init(folder: &Path, role: Role, address: &str, listen: Option<&str>
         );
     };
     fill_folder(folder, || {
-        let (identity, certificate) =
-            Identity::generate(role.name(), &[address.host(), "localhost"])?;
-        files::create_file(&folder.join(IDENTITY), identity.as_bytes())?;
-        let mut card = Card { role, address, seal_key: None, certificate };
-        if role.side().is_some() {
-            let key = SealKey::generate();
-            files::create_file(&folder.join(SEAL_KEY), key.as_bytes())?;
-            card.seal_key = Some(SealKey::parse(&key)?.public());
-            Ledger::create(&folder.join(LEDGER))?;
-        }
-        let card = text::to_toml("A Veilmatch party's card. It is public.", &card);
-        text::create_public(&folder.join(Card::file_name(role)), &card)?;
-        files::create_file(&folder.join(CONFIG), Config::template(role, listen).as_bytes())
+        let port = make_keys(folder, role, address)?.address.port();
+        role.side().map(|_| Ledger::create(&folder.join(LEDGER))).transpose()?;
+        files::create_file(&folder.join(CONFIG), Config::template(role, port, listen).as_bytes())
     })
+}
+
+/// Gives a stopped party new keys and a new card, which everyone must then be told to [`trust`].
+/// Returns the deployment's new fingerprint.
+pub fn party_rekey(config: &Path) -> Result<String> {
+    let config = Config::read(config)?;
+    let _stopped = claim_folder(&config)?;
+    let deployment: Deployment = text::read_toml(&config.file(DEPLOYMENT))?;
+    let card =
+        make_keys(&config.folder, config.role, deployment.card(config.role).address.clone())?;
+    let deployment = deployment.with_card(card)?;
+    deployment.write(&config.file(DEPLOYMENT)).map(|()| deployment.fingerprint())
+}
+
+/// Puts a party's new card in a `deployment.toml` or a `client.toml`. Returns the deployment's new
+/// fingerprint.
+pub fn trust(file: &Path, card: &Path) -> Result<String> {
+    let card: Card = text::read_toml(card)?;
+    if text::read_toml::<toml::Table>(file)?.contains_key("identity") {
+        let mut client: ClientFile = text::read_toml(file)?;
+        client.deployment = client.deployment.with_card(card)?;
+        return client.write(file).map(|()| client.deployment.fingerprint());
+    }
+    let deployment = text::read_toml::<Deployment>(file)?.with_card(card)?;
+    deployment.write(file).map(|()| deployment.fingerprint())
 }
 
 /// Has the dealer start a gallery with the servers whose cards these are. Returns the fingerprint
@@ -94,7 +112,13 @@ pub fn deploy(
                 &deployment,
                 Some(&gallery.join(role.name())),
             )?);
-            client_add(&file(role, CONFIG), &certificate, "owner", &Permission::ALL, None)?;
+            client_add(
+                &file(role, CONFIG),
+                &certificate,
+                "owner",
+                &[Query, Enrol, Import, Admin],
+                None,
+            )?;
         }
         ensure!(
             versions[0] == versions[1],
@@ -103,6 +127,19 @@ pub fn deploy(
         );
         Ok(())
     })
+}
+
+fn make_keys(folder: &Path, role: Role, address: Address) -> Result<Card> {
+    let (identity, certificate) = Identity::generate(role.name(), &[address.host(), "localhost"])?;
+    text::write_private(&folder.join(IDENTITY), &identity)?;
+    let mut card = Card { role, address, seal_key: None, certificate };
+    if role.side().is_some() {
+        let key = SealKey::generate();
+        text::write_private(&folder.join(SEAL_KEY), &key)?;
+        card.seal_key = Some(SealKey::parse(&key)?.public());
+    }
+    let content = text::to_toml("A Veilmatch party's card. It is public.", &card);
+    text::write_public(&folder.join(Card::file_name(role)), &content).map(|()| card)
 }
 
 fn found(

@@ -24,7 +24,7 @@ impl DealerService {
         if side == Side::B {
             return self.from_b.bring(run, channel, "server A did not come to the dealer").await;
         }
-        let admitted = node.admit(0)?;
+        let admitted = node.admit(None, 0)?;
         let channels =
             [channel, self.from_b.take(run, "server B did not come to the dealer").await?];
         let dealer = self.dealer.clone();

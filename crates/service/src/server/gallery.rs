@@ -15,6 +15,7 @@ use veilmatch_base::{Channel, Nonce, Result, ensure};
 use veilmatch_gallery::{Incoming, Operation, Server, Setup, Side, Verdict};
 use veilmatch_store::LocalStore;
 
+use super::admission::Admitted;
 use super::challenges::Challenges;
 use super::lease::Lease;
 use super::links::{self, Meeting};
@@ -63,7 +64,9 @@ pub struct Call {
     /// Whether the reply is a JSON decision, or else a frame.
     pub as_json: bool,
     /// Its place among the admitted requests, held for as long as it runs.
-    pub admitted: Box<dyn Send + Sync>,
+    pub admitted: Admitted,
+    /// When it came, for the ledger.
+    pub time: i64,
 }
 
 impl GalleryService {
@@ -194,17 +197,20 @@ fn execute(node: &Node, call: Call, run: Run) -> Result<(&'static str, Bytes)> {
     let Run { name: run, peer, dealer, is_retry, _held } = run;
     let (gallery, Call { request, content, incoming, as_json, admitted: _admitted, .. }) =
         (node.gallery()?, call);
-    if is_retry {
-        gallery.ledger.count_rerun(request)?;
-    }
     let operation = incoming.operation();
+    let charged = matches!(operation, Operation::Identify { .. } | Operation::Verify { .. });
+    let history = charged.then(|| gallery.server.state()).transpose()?.map(|state| state.history);
+    if let Some(history) = history.filter(|_| is_retry) {
+        gallery.ledger.check_rerun(request, history)?;
+    }
     let uses_stock = matches!(operation, Operation::Identify { .. }) || operation.ends_change();
-    // To the rest a second run does no harm, and gives an answer that is as good.
+    // Where a second run does no harm and answers as well, replies would only crowd out the rest.
     let keep = !matches!(
         operation,
         Operation::Summary
             | Operation::Begin { .. }
             | Operation::Roster(_)
+            | Operation::Contains(_)
             | Operation::Settle { .. }
     );
     let failures = Window { limit: node.config.max_failures, seconds: node.config.failure_seconds };
@@ -221,6 +227,9 @@ fn execute(node: &Node, call: Call, run: Run) -> Result<(&'static str, Bytes)> {
         && (verdict == Verdict::Match || verdict == Verdict::Withheld && by_this_run)
     {
         gallery.ledger.acquit(request, &id)?;
+    }
+    if let Some(history) = history.filter(|_| frame.is_ok() || verdict != Verdict::Withheld) {
+        gallery.ledger.note_answer(request, history)?;
     }
     if uses_stock {
         gallery.used.notify_one();

@@ -103,7 +103,7 @@ impl Upkeep {
                 .insert(Client::connect(self.setup.clone(), Box::new(self.remote.clone()))?),
         };
         let summary = client.clear_up()?;
-        node.telemetry.prepared.set(summary.prepared as i64);
+
         node.telemetry.version.set(summary.version as i64);
         if summary.prepared >= node.config.stock || summary.templates == 0 {
             return Ok(INTERVAL);

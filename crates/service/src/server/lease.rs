@@ -18,6 +18,8 @@ struct Holder {
     running: usize,
     /// It is given up once nothing of it runs.
     ended: bool,
+    /// Its author has asked whether it was made, so no more of it may run.
+    settled: bool,
     last_seen: Instant,
 }
 
@@ -38,19 +40,27 @@ impl Lease {
         let mut holder = self.holder.lock();
         let may_start = matches!(operation, Operation::Begin { .. } | Operation::Settle { .. });
         match &mut *holder {
-            Some(own) if own.change == change => own.running += 1,
+            Some(own) if own.change == change && (may_start || !own.settled) => own.running += 1,
             // This also stops a commit that arrives after its author was told that it was not made.
             _ if !may_start => bail!(
-                Usage,
+                Unsettled,
                 "this change was undone after a failure or a long pause; start it again"
             ),
             Some(other) if other.running > 0 || other.last_seen.elapsed() < self.duration => {
                 bail!(Busy, "another change to the gallery is under way; try again shortly")
             }
             _ => {
-                *holder =
-                    Some(Holder { change, running: 1, ended: false, last_seen: Instant::now() })
+                *holder = Some(Holder {
+                    change,
+                    running: 1,
+                    ended: false,
+                    settled: false,
+                    last_seen: Instant::now(),
+                })
             }
+        }
+        if let Some(holder) = holder.as_mut() {
+            holder.settled |= matches!(operation, Operation::Settle { .. });
         }
         Ok(Some(Step { holder: self.holder.clone(), ends: operation.ends_change() }))
     }

@@ -1,5 +1,6 @@
 //! One party as a process: starts it, keeps it up, and stops it cleanly.
 
+mod admission;
 mod challenges;
 mod dealer;
 mod gallery;
@@ -22,11 +23,12 @@ use parking_lot::Mutex;
 use rustls::pki_types::CertificateDer;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
 use veilmatch_base::{Compute, Error, ErrorKind, Result, bail, ensure};
 use veilmatch_store::Manifest;
 use veilmatch_store::files::{self, At};
 
+use self::admission::{Admission, Admitted};
 use self::dealer::DealerService;
 use self::gallery::GalleryService;
 use self::telemetry::Telemetry;
@@ -39,8 +41,7 @@ use crate::tls::{self, Identity};
 
 /// The largest request.
 pub const MAX_BODY_BYTES: usize = 32 << 20;
-/// The bytes of all requests in memory at once.
-const MAX_BUFFERED_BYTES: usize = 256 << 20;
+
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// What every party has.
@@ -50,9 +51,7 @@ pub struct Node {
     certificates: [CertificateDer<'static>; 3],
     endpoints: [Endpoint; 3],
     telemetry: Telemetry,
-    /// One permit for each request that is running or waiting, and one for each byte of them.
-    admitted: Arc<Semaphore>,
-    buffered: Arc<Semaphore>,
+    admission: Admission,
     /// Why this party cannot answer now.
     trouble: Mutex<Option<Error>>,
     stopping: AtomicBool,
@@ -179,17 +178,12 @@ impl Node {
             certificates,
             endpoints: [a.1, b.1, dealer.1],
             telemetry: Telemetry::new(&config)?,
-            admitted: Arc::new(Semaphore::new(Self::capacity(&config) as usize)),
-            buffered: Arc::new(Semaphore::new(MAX_BUFFERED_BYTES)),
+            admission: Admission::new((config.max_running + config.max_waiting) as usize),
             trouble: Mutex::new(starting),
             stopping: false.into(),
             service,
             config,
         })
-    }
-
-    fn capacity(config: &Config) -> u32 {
-        (config.max_running + config.max_waiting) as u32
     }
 
     fn is_stopping(&self) -> bool {
@@ -226,23 +220,20 @@ impl Node {
         }
     }
 
-    /// Room for one more request of this size, if there is any now.
-    fn admit(&self, bytes: usize) -> Result<[OwnedSemaphorePermit; 2]> {
+    fn admit(&self, client: Option<&str>, bytes: usize) -> Result<Admitted> {
         let own = self.config.role;
         ensure!(!self.is_stopping(), Unavailable, "{own} is shutting down");
-        let request = self.admitted.clone().try_acquire_owned();
-        match (request, self.buffered.clone().try_acquire_many_owned(bytes as u32)) {
-            (Ok(request), Ok(bytes)) => Ok([request, bytes]),
-            _ => bail!(Busy, "{own} is overloaded; try again shortly"),
-        }
+        let overloaded =
+            || Error::new(ErrorKind::Busy, format!("{own} is overloaded; try again shortly"));
+        self.admission.admit(client, bytes).ok_or_else(overloaded)
     }
 
     /// Refuses new requests, and waits for those that were admitted.
     async fn drain(&self) {
         tracing::info!("stopping");
         self.stopping.store(true, Ordering::Relaxed);
-        let idle = self.admitted.acquire_many(Self::capacity(&self.config));
-        let finished = tokio::time::timeout(SHUTDOWN_TIMEOUT, idle).await.is_ok();
+
+        let finished = tokio::time::timeout(SHUTDOWN_TIMEOUT, self.admission.idle()).await.is_ok();
         // The last replies have yet to reach their sockets.
         tokio::time::sleep(Duration::from_millis(100)).await;
         tracing::info!(finished, "stopped");
@@ -250,10 +241,10 @@ impl Node {
 }
 
 impl Caller {
-    fn name(&self) -> &str {
+    fn client(&self) -> Option<&Credential> {
         match self {
-            Self::Party(role) => role.name(),
-            Self::Client(client) => &client.name,
+            Self::Party(_) => None,
+            Self::Client(client) => Some(client),
         }
     }
 }

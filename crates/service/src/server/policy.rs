@@ -8,7 +8,7 @@ use veilmatch_gallery::Operation;
 use super::gallery::Call;
 use super::{Caller, Node, blocking};
 use crate::config::Role;
-use crate::ledger::{self, Permission, Window};
+use crate::ledger::{Permission, Window};
 
 /// Says whether the call was charged before.
 pub async fn charge(node: &Arc<Node>, call: &Call) -> Result<bool> {
@@ -22,11 +22,9 @@ pub async fn charge(node: &Arc<Node>, call: &Call) -> Result<bool> {
         limit: client.budget.unwrap_or(node.config.budget),
         seconds: node.config.budget_seconds,
     };
-    let (node, request, content) = (node.clone(), call.request, call.content);
-    blocking(move || {
-        node.gallery()?.ledger.charge(&client, request, content, probes, budget, ledger::now())
-    })
-    .await
+    let (node, request, content, time) = (node.clone(), call.request, call.content, call.time);
+    blocking(move || node.gallery()?.ledger.charge(&client, request, content, probes, budget, time))
+        .await
 }
 
 pub fn authorise(node: &Node, caller: &Caller, operation: &Operation) -> Result<()> {
@@ -38,9 +36,8 @@ pub fn authorise(node: &Node, caller: &Caller, operation: &Operation) -> Result<
     let limit = node.config.max_enrol_templates;
     let (any_of, why): (&[_], _) = match operation {
         Op::Summary | Op::Roster(_) | Op::Contains(_) | Op::Settle { .. } => return Ok(()),
-        Op::Prepare { .. } | Op::Identify { .. } | Op::Verify { .. } => {
-            (&[Query], "to search".into())
-        }
+        Op::Prepare { .. } | Op::Identify { .. } => (&[Query], "to search".into()),
+        Op::Verify { .. } => (&[Query, Verify], "to verify".into()),
         Op::Stage { staged, ids, .. } if staged.saturating_add(ids.len() as u64) > limit => {
             (&[Import], format!("to enrol more than {limit} templates at once"))
         }

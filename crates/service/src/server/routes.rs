@@ -18,6 +18,7 @@ use veilmatch_base::codec::Digest;
 use veilmatch_base::{Error, ErrorKind, Nonce, Result, bail, ensure};
 use veilmatch_gallery::{IdFault, Incoming};
 
+use super::admission::Admitted;
 use super::gallery::{self, Call, Offer};
 use super::links::{self, RUN_HEADER};
 use super::listener::Presented;
@@ -100,9 +101,10 @@ async fn readiness(node: State<Arc<Node>>) -> Result<&'static str, Refusal> {
 #[utoipa::path(get, path = "/metrics", responses((status = 200, body = String)))]
 async fn metrics(node: State<Arc<Node>>) -> impl IntoResponse {
     node.telemetry.ready.set(i64::from(node.trouble.lock().is_none() && !node.is_stopping()));
-    node.telemetry
-        .in_flight
-        .set(i64::from(Node::capacity(&node.config)) - node.admitted.available_permits() as i64);
+    node.telemetry.in_flight.set(node.admission.in_flight() as i64);
+    if let Ok(gallery) = node.gallery() {
+        node.telemetry.prepared.set(gallery.server.stocked() as i64);
+    }
     (
         [(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")],
         node.telemetry.metrics(),
@@ -127,24 +129,28 @@ async fn description() -> impl IntoResponse {
 async fn request(State(node): State<Arc<Node>>, posted: Posted) -> Result<Response, Refusal> {
     let request = wire::parse_nonce(&posted.last_segment)?;
     let incoming = node.gallery()?.server.accept(request, wire::decode(posted.body.clone())?)?;
-    let reply = gallery::handle(&node, posted.into_call(request, incoming, false)).await?;
-    Ok(([(CONTENT_TYPE, BINARY)], reply).into_response())
+    posted.answer(&node, request, incoming, false).await
 }
 
-/// This server's half of a one-time challenge for a sealed probe. Needs the query role.
+/// This server's half of a one-time challenge for a sealed probe. Needs the query or verify role.
 #[utoipa::path(post, path = "/v1/challenges", request_body = Subject, responses(
     (status = 200, body = Issued),
     (status = "default", body = Problem, content_type = PROBLEM),
 ))]
 async fn challenge(State(node): State<Arc<Node>>, posted: Posted) -> Result<Json<Issued>, Refusal> {
-    let client = require(&node, &posted.caller, &[Permission::Query], "to get a challenge")?;
+    let client = require(
+        &node,
+        &posted.caller,
+        &[Permission::Query, Permission::Verify],
+        "to get a challenge",
+    )?;
     let Subject { id } = posted.json()?;
     IdFault::check(&id)?;
     let nonce = node.gallery()?.challenges.issue(client, &id)?;
     Ok(Json(Issued { nonce: hex::encode(nonce.0), expires_in: node.config.challenge_seconds }))
 }
 
-/// Verifies a sealed probe. Send it to both servers at once. Needs the query role.
+/// Verifies a sealed probe. Send it to both servers at once. Needs the query or verify role.
 #[utoipa::path(post, path = "/v1/sealed/{request}",
     params(("request" = String, Path, description = "32 new hex digits; the same again in a retry")),
     request_body = Sealed,
@@ -154,26 +160,26 @@ async fn challenge(State(node): State<Arc<Node>>, posted: Posted) -> Result<Json
     ),
 )]
 async fn sealed(State(node): State<Arc<Node>>, posted: Posted) -> Result<Response, Refusal> {
-    let client = require(&node, &posted.caller, &[Permission::Query], "to search")?;
+    let client =
+        require(&node, &posted.caller, &[Permission::Query, Permission::Verify], "to verify")?;
     let (gallery, request) = (node.gallery()?, wire::parse_nonce(&posted.last_segment)?);
     let Sealed { id, envelope } = posted.json()?;
     IdFault::check(&id)?;
     let open = || {
         // A retry of a request that was let in before has had its challenge.
-        let is_retry = gallery.ledger.was_charged(request, posted.content(), ledger::now())?;
+        let is_retry = gallery.ledger.was_charged(request, posted.content(), posted.time)?;
         let envelope = BASE64_STANDARD.decode(envelope).unwrap_or_default();
         let (nonce, share) = gallery.seal_key.open(&gallery.setup, gallery.side, &id, &envelope)?;
         if !is_retry {
             gallery.challenges.answer(client, &id, nonce, request)?;
         }
-        gallery.server.accept_verification(request, id.clone(), share)
+        gallery.server.accept_verification(request, id.clone(), share, &envelope)
     };
     let refused = |error: &Error| {
         Event::new(node.clone(), &posted.caller, "verify-sealed", Some(&id)).failed(error)
     };
     let incoming = open().inspect_err(refused)?;
-    let reply = gallery::handle(&node, posted.into_call(request, incoming, true)).await?;
-    Ok(([(CONTENT_TYPE, JSON)], reply).into_response())
+    posted.answer(&node, request, incoming, true).await
 }
 
 /// Forgets an id's failed verifications on this server. Needs the admin role.
@@ -240,7 +246,8 @@ struct Posted {
     caller: Caller,
     last_segment: String,
     body: Bytes,
-    admitted: Box<dyn Send + Sync>,
+    admitted: Admitted,
+    time: i64,
 }
 
 impl FromRequest<Arc<Node>> for Posted {
@@ -254,8 +261,10 @@ impl FromRequest<Arc<Node>> for Posted {
         let len: usize =
             len.ok_or_else(|| refusal(StatusCode::LENGTH_REQUIRED, "give a Content-Length"))?;
         ensure!(len <= MAX_BODY_BYTES, Limit, "a request has at most {} MiB", MAX_BODY_BYTES >> 20);
-        let (admitted, last_segment) =
-            (Box::new(node.admit(len)?), last_segment(&request).to_owned());
+        let (admitted, last_segment) = (
+            node.admit(caller.client().map(|client| &*client.fingerprint), len)?,
+            last_segment(&request).to_owned(),
+        );
 
         let body = axum::body::to_bytes(request.into_body(), len);
         let body =
@@ -263,7 +272,7 @@ impl FromRequest<Arc<Node>> for Posted {
         let body =
             body.map_err(|_| refusal(StatusCode::REQUEST_TIMEOUT, "the body came too slowly"))?;
         let body = body.map_err(|_| refusal(StatusCode::BAD_REQUEST, "the body was cut short"))?;
-        Ok(Self { caller, last_segment, body, admitted })
+        Ok(Self { caller, last_segment, body, admitted, time: ledger::now() })
     }
 }
 
@@ -286,15 +295,18 @@ impl Posted {
         blake3::keyed_hash(blake3::hash(caller.as_bytes()).as_bytes(), &self.body).into()
     }
 
-    fn into_call(self, request: Nonce, incoming: Incoming, as_json: bool) -> Call {
-        Call {
-            content: self.content(),
-            caller: self.caller,
-            request,
-            incoming,
-            as_json,
-            admitted: self.admitted,
-        }
+    async fn answer(
+        self,
+        node: &Arc<Node>,
+        request: Nonce,
+        incoming: Incoming,
+        as_json: bool,
+    ) -> Result<Response, Refusal> {
+        let (content, Self { caller, admitted, time, .. }) = (self.content(), self);
+        let call =
+            Call { caller, request, content, incoming, as_json, admitted: admitted.clone(), time };
+        let reply = admitted.until_sent(gallery::handle(node, call).await?);
+        Ok(([(CONTENT_TYPE, if as_json { JSON } else { BINARY })], reply).into_response())
     }
 }
 

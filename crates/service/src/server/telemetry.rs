@@ -110,7 +110,7 @@ impl Event {
         operation: &'static str,
         id: Option<&str>,
     ) -> Self {
-        let client = matches!(caller, Caller::Client(_)).then(|| caller.name().to_owned());
+        let client = caller.client().map(|client| client.name.clone());
         let (start, id) = (Instant::now(), id.map(str::to_owned));
         Self {
             node,

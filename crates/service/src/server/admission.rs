@@ -1,0 +1,81 @@
+//! Bounds on the requests in a party at once. No one caller may fill more than half the room.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+/// The bytes of all requests in memory at once.
+const MAX_BUFFERED_BYTES: usize = 256 << 20;
+
+pub struct Admission {
+    capacity: usize,
+    all: Room,
+    /// Only known callers get this far, which bounds the map.
+    by_caller: Mutex<HashMap<String, Room>>,
+}
+
+/// Permits for requests, and for their bytes.
+struct Room([Arc<Semaphore>; 2]);
+
+/// A request's place, which is free again when all clones are dropped.
+#[derive(Clone)]
+pub struct Admitted {
+    _permits: Arc<Vec<OwnedSemaphorePermit>>,
+}
+
+impl Admission {
+    pub fn new(capacity: usize) -> Self {
+        Self { capacity, all: Room::new(capacity, MAX_BUFFERED_BYTES), by_caller: Mutex::default() }
+    }
+
+    /// Room for one more request of this size, if there is any now. Parties have no `client` name.
+    pub fn admit(&self, client: Option<&str>, bytes: usize) -> Option<Admitted> {
+        let mut permits = Vec::from(self.all.take(bytes)?);
+        if let Some(client) = client {
+            let half = || Room::new(self.capacity.div_ceil(2), MAX_BUFFERED_BYTES / 2);
+            permits.extend(
+                self.by_caller.lock().entry(client.into()).or_insert_with(half).take(bytes)?,
+            );
+        }
+        Some(Admitted { _permits: Arc::new(permits) })
+    }
+
+    pub fn in_flight(&self) -> usize {
+        self.capacity - self.all.0[0].available_permits()
+    }
+
+    /// Waits until no request is left.
+    pub async fn idle(&self) {
+        self.all.0[0].acquire_many(self.capacity as u32).await.ok();
+    }
+}
+
+impl Room {
+    fn new(requests: usize, bytes: usize) -> Self {
+        Self([requests, bytes].map(|permits| Arc::new(Semaphore::new(permits))))
+    }
+
+    fn take(&self, bytes: usize) -> Option<[OwnedSemaphorePermit; 2]> {
+        let take = |index: usize, count| self.0[index].clone().try_acquire_many_owned(count).ok();
+        Some([take(0, 1)?, take(1, bytes as u32)?])
+    }
+}
+
+impl Admitted {
+    /// Keeps the place until `reply` has been sent, so that replies which nobody reads cannot pile up.
+    pub fn until_sent(self, reply: Bytes) -> Bytes {
+        struct Holding {
+            reply: Bytes,
+            _place: Admitted,
+        }
+        impl AsRef<[u8]> for Holding {
+            fn as_ref(&self) -> &[u8] {
+                &self.reply
+            }
+        }
+        Bytes::from_owner(Holding { reply, _place: self })
+    }
+}
