@@ -1,11 +1,9 @@
 """A change is whole or absent after kill -9, a full disk or a failed write at any step.
 
-A preloaded library counts the calls that change files under one folder, and strikes at a chosen
-one. The servers write side by side, so each is counted on its own: its steps then come in the same
+The servers write side by side, so the shim counts each on its own: its steps then come in the same
 order in every run.
 """
 
-import ctypes
 import errno
 import itertools
 import json
@@ -21,6 +19,7 @@ from pathlib import Path
 
 import pytest
 
+import shim
 import veilmatch
 from support import (
     DIM,
@@ -43,76 +42,6 @@ pytestmark = pytest.mark.skipif(
     sys.platform != "linux", reason="needs Linux's LD_PRELOAD, /proc and mount namespaces"
 )
 
-FAULTS = ["kill", "torn write", "full disk", "one error"]
-SHIM = r"""
-#define _GNU_SOURCE
-#include <dlfcn.h>
-#include <errno.h>
-#include <limits.h>
-#include <signal.h>
-#include <stdatomic.h>
-#include <stdio.h>
-#include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
-enum { KILL, TORN_WRITE, FULL_DISK, ONE_ERROR };
-static char scope[PATH_MAX], *struck;
-static int fault;
-static atomic_int left;
-
-/* Strikes at call number `step` under `folder`, and leaves that call's name in `report`. */
-void arm(const char *folder, int step, int kind, char *report) {
-    strcpy(scope, folder);
-    left = step;
-    fault = kind;
-    struck = report;
-}
-
-static int strikes(const char *call, int fd, const char *path) {
-    char link[32], target[PATH_MAX] = "";
-    if (!struck) return 0;
-    if (!path || path[0] != '/') {
-        snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
-        if (readlink(link, target, sizeof target - 1) < 0) return 0;
-        path = target;
-    }
-    if (strncmp(path, scope, strlen(scope))) return 0;
-    int step = --left;
-    if (step == 0) strcpy(struck, call);
-    return step == 0 || (step < 0 && fault == FULL_DISK);
-}
-
-static int fail(void) {
-    if (fault == KILL || fault == TORN_WRITE) {
-        kill(getpid(), SIGKILL);
-        for (;;) pause();
-    }
-    errno = fault == FULL_DISK ? ENOSPC : EIO;
-    return -1;
-}
-
-#define WRAP(type, name, parameters, arguments, fd, path, tear) \
-    type name parameters { \
-        type (*real) parameters = dlsym(RTLD_NEXT, #name); \
-        if (!strikes(#name, fd, path)) return real arguments; \
-        if (fault == TORN_WRITE && (tear)) real arguments; \
-        return fail(); \
-    }
-
-WRAP(ssize_t, write, (int f, const void *b, size_t n), (f, b, n), f, NULL, n /= 2)
-WRAP(ssize_t, pwrite, (int f, const void *b, size_t n, off_t o), (f, b, n, o), f, NULL, n /= 2)
-WRAP(ssize_t, pwrite64, (int f, const void *b, size_t n, off64_t o), (f, b, n, o), f, NULL, n /= 2)
-WRAP(int, fsync, (int f), (f), f, NULL, 0)
-WRAP(int, fdatasync, (int f), (f), f, NULL, 0)
-WRAP(int, ftruncate, (int f, off_t n), (f, n), f, NULL, 0)
-WRAP(int, ftruncate64, (int f, off64_t n), (f, n), f, NULL, 0)
-WRAP(int, mkdir, (const char *p, mode_t m), (p, m), -1, p, 0)
-WRAP(int, rmdir, (const char *p), (p), -1, p, 0)
-WRAP(int, unlink, (const char *p), (p), -1, p, 0)
-WRAP(int, unlinkat, (int f, const char *p, int flags), (f, p, flags), f, p, 0)
-"""
-
 PEOPLE = ["alice", "bob", "carol", "bob/2"]
 PROBES = [*PEOPLE, "bob/3", "dave", "erin", "later"]
 #: The samples before each change, the change, and the samples after it.
@@ -132,11 +61,10 @@ def python_calling(function, *arguments):
     return [sys.executable, "-c", f"{code}m.{function.__name__}(*sys.argv[1:])", *arguments]
 
 
-def attempt(shim, struck, folder, change, scope, step, fault):
+def attempt(plan, folder, change, scope, step, fault):
     """Makes one change with the shim armed, and says how that went."""
     gallery = None if change in ("init", "open") else Gallery.open(folder)
-    address = ctypes.byref(ctypes.c_char.from_buffer(struck))
-    shim.arm(os.fsencode(scope), step, FAULTS.index(fault), address)
+    plan.arm(scope, step, fault)
     try:
         if gallery is None:
             (create if change == "init" else Gallery.open)(folder)
@@ -145,39 +73,35 @@ def attempt(shim, struck, folder, change, scope, step, fault):
         outcome = {"acknowledged": True}
     except veilmatch.Error as error:
         outcome = {"error": type(error).__name__, "message": str(error)}
-    if gallery is not None and fault == "one error" and struck[0]:
+    if gallery is not None and fault == "one error" and plan.call:
         outcome["seen"] = found(gallery, PROBES)
     return outcome
 
 
-def serve(library):
+def serve():
     """Forks for each request, which is much quicker than to start Python again."""
-    shim = ctypes.CDLL(library)
+    plan = shim.Plan.of(os.environ)
     for line in sys.stdin:
-        struck, report = mmap.mmap(-1, 64), mmap.mmap(-1, 1 << 16)
+        report = mmap.mmap(-1, 1 << 16)
         if (child := os.fork()) == 0:
             try:
                 signal.alarm(PATIENCE)
-                report.write(json.dumps(attempt(shim, struck, **json.loads(line))).encode())
+                report.write(json.dumps(attempt(plan, **json.loads(line))).encode())
             except BaseException:
                 report.write(json.dumps({"failure": traceback.format_exc()}).encode())
             # Even a success ends like this, so that nothing counts on a tidy exit.
             os.kill(os.getpid(), signal.SIGKILL)
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         outcome = json.loads(report.read().rstrip(b"\0") or "{}")
-        call = struck.read().rstrip(b"\0").decode().removesuffix("64")
-        print(json.dumps({**outcome, "call": call, "status": status}), flush=True)
+        print(json.dumps({**outcome, "call": plan.disarm(), "status": status}), flush=True)
 
 
 @pytest.fixture(scope="module")
 def strike(tmp_path_factory):
     """Makes a change in another process, with a fault at one step, and returns the outcome."""
-    library = tmp_path_factory.mktemp("shim") / "shim.so"
-    compiler = ["cc", "-shared", "-fPIC", "-x", "c", "-", "-o", library, "-ldl"]
-    subprocess.run(compiler, input=SHIM, text=True, check=True)
     with subprocess.Popen(
-        python_calling(serve, library),
-        env={**os.environ, "LD_PRELOAD": str(library)},
+        python_calling(serve),
+        env={**os.environ, **shim.build(tmp_path_factory.mktemp("shim"))},
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,
@@ -329,7 +253,7 @@ def test_a_crash_while_a_segment_is_freed(strike, tmp_path):
     assert "unlink" in calls
 
 
-@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize("fault", shim.FAULTS)
 def test_init_gives_a_gallery_or_can_be_repeated(strike, scratch, fault):
     calls, made, misleading = set(), set(), []
     for folder, outcome in sweep(strike, scratch / "g", "init", "", fault):
