@@ -149,6 +149,12 @@ impl Remote {
         loop {
             let error = match runtime.block_on(both(call(0), call(1))) {
                 Ok(replies) => return Ok(replies),
+                // The id is ours alone, so this says that an answer was lost and the gallery has
+                // changed since. The caller may simply ask again.
+                Err(error) if error.kind() == ErrorKind::Conflict => Err(Error::new(
+                    ErrorKind::Unavailable,
+                    "the answer was lost in a failure; try again",
+                ))?,
                 Err(error) => error,
             };
             let passing = matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Busy);

@@ -180,7 +180,7 @@ async fn prepare(node: &Arc<Node>, call: &Call) -> Result<Prepared> {
     Ok(match earlier.filter(|reply| reply.run == run) {
         Some(reply) => Prepared::Replay(reply.body),
         None => {
-            let dealer = links::open_to_dealer(node.clone(), run);
+            let dealer = links::open_to_dealer(node.clone(), run, &peer);
             Prepared::Run(Run {
                 name: run,
                 peer,

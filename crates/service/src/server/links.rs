@@ -7,7 +7,7 @@ use std::time::Duration;
 use hyper::Method;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use veilmatch_base::{Channel, Error, ErrorKind, Frame, Nonce, Result, bail};
 
 use super::Node;
@@ -16,6 +16,8 @@ use crate::wire::{self, Outgoing};
 
 /// How long one end waits for the other to show up.
 const MEETING_TIMEOUT: Duration = Duration::from_secs(10);
+/// A peer that has left may simply have been served first.
+const PEER_GRACE: Duration = Duration::from_secs(1);
 /// On a link to server A: the run whose reply B still has; in A's answer: the run to go with.
 pub const RUN_HEADER: &str = "veilmatch-run";
 
@@ -87,14 +89,23 @@ pub async fn open_to_leader(
     Ok((own, wire::parse_nonce(&run)?))
 }
 
-/// A link to the dealer, which is opened when the first frame is sent.
-pub fn open_to_dealer(node: Arc<Node>, run: Nonce) -> Channel {
-    let (own, far) = Channel::pair();
+/// A link to the dealer, which is opened when the first frame is sent. The dealer waits for both
+/// servers, so this gives up soon after the `peer` has: every lock would be held meanwhile.
+pub fn open_to_dealer(node: Arc<Node>, run: Nonce, peer: &Channel) -> Channel {
+    let ((own, far), peer) = (Channel::pair(), peer.incoming.downgrade());
     tokio::spawn(async move {
-        if let Ok(first) = far.incoming.recv().await
-            && let Err(error) = open(&node, Role::Dealer, run, None, Some(first), far).await
-        {
-            tracing::warn!(%error, "no link to the dealer");
+        let Ok(first) = far.incoming.recv().await else { return };
+        let peer_left = async {
+            while peer.upgrade().is_some_and(|peer| !peer.is_closed()) {
+                sleep(PEER_GRACE / 10).await;
+            }
+            sleep(PEER_GRACE).await;
+        };
+        tokio::select! {
+            opened = open(&node, Role::Dealer, run, None, Some(first), far) => {
+                opened.inspect_err(|error| tracing::warn!(%error, "no link to the dealer")).ok();
+            }
+            () = peer_left => {}
         }
     });
     own
