@@ -129,11 +129,14 @@ impl Catalogue {
         let owner =
             self.run(&mut connected, |tables| tables.required_note::<(Nonce, Side)>(Note::Owner))?;
         ensure!(
-            owner == self.owner,
+            owner.0 == self.owner.0,
             OutOfSync,
-            "{} belongs to another gallery or server; if the gallery was replaced, open it again",
+            "{} belongs to another gallery; if the gallery was replaced, open it again",
             self.name().display()
         );
+        if owner.1 != self.owner.1 {
+            return Err(Error::corrupt(self.name().display(), "it is the other server's"));
+        }
         // SQLite would fill a short last page with zeros. It has undone a torn write by now.
         if let Some(path) = &self.path
             && !path.metadata().at(path)?.len().is_multiple_of(PAGE_BYTES)

@@ -89,7 +89,10 @@ impl Encoding {
             -limit * limit,
             limit * limit
         );
-        let (scale, coarse) = choose_scale(spec, limit, bound.abs().sqrt());
+        // A bound near zero says nothing of how long templates are; they are seldom far below 1.
+        let length = bound.abs().sqrt();
+        let scale = choose_scale(spec, limit, length.max(limit.min(1.0)));
+        let coarse = scale * length < MIN_STEPS;
         let (span, rounding) =
             (span(spec.dim, limit, scale), product_rounding(spec.dim, limit, scale));
         let encoding = Self::new(scale, false, product_threshold(bound, scale), span, rounding);
@@ -106,7 +109,8 @@ impl Encoding {
              apart, so everyone would match; correct one of the two",
             2.0 * limit
         );
-        let (scale, coarse) = choose_scale(spec, limit, bound);
+        let scale = choose_scale(spec, limit, bound);
+        let coarse = scale * bound < MIN_STEPS;
         ensure!(
             scale >= 1.0 || !coarse,
             InvalidSpec,
@@ -143,8 +147,8 @@ fn span(dim: usize, limit: f64, scale: f64) -> f64 {
 }
 
 /// The largest scale for 32 bits if the user has bounded the norm, integers stay exact and `length`
-/// is well resolved; else the largest for 64. Also whether even that is coarse.
-fn choose_scale(spec: &SpecBuilder, limit: f64, length: f64) -> (f64, bool) {
+/// is well resolved; else the largest for 64.
+fn choose_scale(spec: &SpecBuilder, limit: f64, length: f64) -> f64 {
     let largest = |ring: Ring| {
         let mut scale = f64::from_bits((1023 + 300) << 52);
         while span(spec.dim, limit, scale) >= (1u64 << (ring.bits() - 1)) as f64 {
@@ -154,8 +158,7 @@ fn choose_scale(spec: &SpecBuilder, limit: f64, length: f64) -> (f64, bool) {
     };
     let narrow = largest(Ring::Bits32);
     let fits = spec.max_norm.is_some() && narrow >= 1.0 && narrow * length >= MIN_STEPS;
-    let scale = if fits { narrow } else { largest(Ring::Bits64) };
-    (scale, scale * length < MIN_STEPS)
+    if fits { narrow } else { largest(Ring::Bits64) }
 }
 
 /// A generous limit on templates whose bound suggests lengths of about `length`.

@@ -98,10 +98,10 @@ impl GalleryService {
 
     /// Waits until the operation may run, which it may for as long as the result lives.
     async fn turn(&self, operation: &Operation) -> impl Send + use<> {
-        let changing = match operation.change() {
-            Some(_) => Some(self.changing.clone().lock_owned().await),
-            None => None,
-        };
+        // Filling the stock takes its turn too: it drops what the peer does not hold yet.
+        let in_turn =
+            operation.change().is_some() || matches!(operation, Operation::Prepare { .. });
+        let changing = if in_turn { Some(self.changing.clone().lock_owned().await) } else { None };
         let state: Box<dyn Send> = match operation.ends_change() {
             true => Box::new(self.state.clone().write_owned().await),
             false => Box::new(self.state.clone().read_owned().await),
