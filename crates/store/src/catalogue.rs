@@ -135,7 +135,7 @@ impl Catalogue {
             self.name().display()
         );
         if owner.1 != self.owner.1 {
-            return Err(Error::corrupt(self.name().display(), "it is the other server's"));
+            return Err(Error::corrupt(self.name().display(), "it is another party's"));
         }
         // SQLite would fill a short last page with zeros. It has undone a torn write by now.
         if let Some(path) = &self.path
