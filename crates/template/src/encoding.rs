@@ -89,9 +89,9 @@ impl Encoding {
             -limit * limit,
             limit * limit
         );
-        // A bound near zero says nothing of how long templates are; they are seldom far below 1.
+        // A bound near zero says nothing of how long templates are; they are seldom below an eighth.
         let length = bound.abs().sqrt();
-        let scale = choose_scale(spec, limit, length.max(limit.min(1.0)));
+        let scale = choose_scale(spec, limit, length.max(limit.min(1.0) / 8.0));
         let coarse = scale * length < MIN_STEPS;
         let (span, rounding) =
             (span(spec.dim, limit, scale), product_rounding(spec.dim, limit, scale));
