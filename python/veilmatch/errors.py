@@ -30,6 +30,18 @@ class SourceError(Error, ValueError):
     code = "invalid-source"
 
 
+class SampleError(Error, ValueError):
+    """A photo or recording was read, but gives no template: no face, several, or silence."""
+
+    code = "invalid-sample"
+
+
+class ModelError(Error):
+    """A model is unknown or not the gallery's, or its library or weights are missing."""
+
+    code = "model"
+
+
 class IdError(Error, ValueError):
     """An id is malformed, or the ids do not line up with the templates."""
 

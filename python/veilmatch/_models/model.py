@@ -1,0 +1,46 @@
+"""What a model is: how its templates are compared, and how to get them from a sample."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, Protocol, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Medium: TypeAlias = Literal["image", "audio"]
+
+
+@dataclass(frozen=True)
+class Options:
+    """What the user chose. It can be sent to another process."""
+
+    #: The file or folder of weights, if the user named one.
+    weights: str | None = None
+    #: Whether to take the largest of several faces, instead of refusing the photo.
+    largest_face: bool = False
+
+
+class Extractor(Protocol):
+    """A loaded model. It uses one core; each worker has its own."""
+
+    def extract(self, path: str, *, enrolling: bool) -> NDArray[np.float32]:
+        """The templates in one file, with shape (templates, dim). A probe is always one.
+
+        Raises a `veilmatch.Error` that names the file.
+        """
+
+
+@dataclass(frozen=True)
+class Model:
+    #: What a gallery records.
+    name: str
+    dim: int
+    metric: str
+    #: The default bound, in the metric's own direction, if there is one.
+    bound: float | None
+    #: What it reads. None for a model that runs elsewhere, whose embeddings users bring.
+    medium: Medium | None = None
+    #: Imports the libraries and finds the weights, or raises a `ModelError` with the remedy.
+    load: Callable[[Options], Extractor] | None = None
+    #: Measured pairs of a bound and its false-match rate, from the loosest to the strictest.
+    false_match_rates: tuple[tuple[float, float], ...] = ()
