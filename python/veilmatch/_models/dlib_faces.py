@@ -1,0 +1,101 @@
+"""dlib's face model: a HOG detector, five landmarks, and a ResNet of 128 outputs."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._extras import require
+from . import dlib_network
+from .faces import Face, Pixels, find_face
+from .model import Model, Options
+from .sessions import open_session
+from .weights import Package, WeightsFile
+
+_PACKAGE = Package("face_recognition_models", ("face_recognition_models",), folder="models")
+# The 68-point file is for non-commercial use only.
+LANDMARKS = WeightsFile(
+    "dlib",
+    "shape_predictor_5_face_landmarks.dat",
+    _PACKAGE,
+    "c4b1e9804792707d3a405c2c16a80a20269e6675021f64a41d30fffafbc41888",
+)
+NETWORK = WeightsFile(
+    "dlib",
+    "dlib_face_recognition_resnet_model_v1.dat",
+    _PACKAGE,
+    "55533b28a95800a551ba546ba62fe69625c7e95a7061c338adffead08719da30",
+)
+
+_SEARCH_SIDE = 1000
+_DOUBTFUL_SCORE = -0.2
+_CHIP_PADDING = 0.25
+
+
+class FaceFinder:
+    def __init__(self, options: Options) -> None:
+        self._dlib = require("dlib", "face")
+        self._predictor = self._dlib.shape_predictor(str(LANDMARKS.locate(options.weights)))
+        self._detector = self._dlib.get_frontal_face_detector()
+        self._largest = options.largest_face
+
+    def chip(self, path: str, side: int) -> Pixels:
+        """The face, upright and cropped as dlib's network was trained on."""
+        chip: Pixels = self._dlib.get_face_chip(*self._find(path), side, _CHIP_PADDING)
+        return chip
+
+    def landmarks(self, path: str) -> tuple[Pixels, NDArray[np.float64]]:
+        """The photo, and in it from left to right the eyes' centres, then the nose's base."""
+        photo, shape = self._find(path)
+        points = np.array([(point.x, point.y) for point in shape.parts()], dtype=np.float64)
+        return photo, np.stack([points[2:4].mean(axis=0), points[:2].mean(axis=0), points[4]])
+
+    def _find(self, path: str) -> tuple[Pixels, Any]:
+        photo, face = find_face(path, self._detect, side=_SEARCH_SIDE, largest=self._largest)
+        return photo, self._predictor(photo, self._dlib.rectangle(*map(round, face.flat)))
+
+    def _detect(self, view: Pixels) -> list[Face]:
+        boxes, scores, _ = self._detector.run(view, 0, _DOUBTFUL_SCORE)
+        sure = [box for box, score in zip(boxes, scores, strict=True) if score >= 0]
+        # A tight crop loses the outline of the head, and scores low. Little else fills a frame.
+        filling = [box for box in boxes if 2 * box.width() >= max(view.shape)]
+        return [
+            np.array([(box.left(), box.top()), (box.right(), box.bottom())], dtype=np.float64)
+            for box in sure or filling[:1]
+        ]
+
+
+class DlibFaces:
+    def __init__(self, options: Options) -> None:
+        self._finder = FaceFinder(options)
+        network = dlib_network.as_onnx(NETWORK.locate(options.weights).read_bytes())
+        self._session = open_session(network, "face")
+
+    def extract(self, path: str, *, enrolling: bool) -> NDArray[np.float32]:
+        chip = self._finder.chip(path, dlib_network.SIDE)
+        chips = chip.transpose(2, 0, 1)[np.newaxis].astype(np.float32)
+        embeddings: NDArray[np.float32] = self._session.run(None, {"chips": chips})[0]
+        return embeddings
+
+
+MODEL = Model(
+    name="dlib",
+    dim=dlib_network.DIM,
+    metric="cosine",
+    # Bounds for 1:1, near 0.91, name a stranger in about half the searches of 100 people.
+    bound=0.95,
+    medium="image",
+    load=DlibFaces,
+    # Among the first photos of the 5,749 people in LFW.
+    false_match_rates=(
+        (0.88, 8.4e-2),
+        (0.90, 1.9e-2),
+        (0.91, 7.0e-3),
+        (0.92, 2.2e-3),
+        (0.93, 5.5e-4),
+        (0.94, 1.2e-4),
+        (0.95, 1.9e-5),
+        (0.96, 2.2e-6),
+    ),
+    other_bounds=(("euclidean", 0.6),),
+)

@@ -1,0 +1,160 @@
+"""Reading a photo as upright 8-bit pixels, whatever its format and however it was saved."""
+
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO, TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._extras import require
+from .._sources.source import open_file
+from .._text import printable
+from ..errors import Error, LimitError, SourceError
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".heic", ".heif", ".hif"),
+    *(".tif", ".tiff", ".pgm", ".ppm", ".pnm", ".bmp"),
+)
+MAX_PIXELS = 120_000_000
+
+# By Pillow's names. They are strict enough that no table of text starts the same way.
+_SIGNATURES = {
+    "JPEG": rb"\xff\xd8\xff",
+    "PNG": rb"\x89PNG\r\n\x1a\n",
+    "WEBP": rb"RIFF....WEBP",
+    "HEIF": rb"....ftyp(hei[cxms]|hev[cxms]|mif1|msf1)",
+    "TIFF": rb"II[*+]\0|MM\0[*+]",
+    "PPM": rb"P[2356](\s|#[^\r\n]*[\r\n])+(\d+(\s|#[^\r\n]*[\r\n])+){2}\d+\s",
+    "BMP": rb"BM.{12}[\x0c\x28\x34\x38\x40\x6c\x7c]\0\0\0",
+}
+_HEAD_BYTES = 4096
+
+
+def is_image(head: bytes) -> bool:
+    """Whether a file that starts with these bytes is an image that can be read."""
+    return _format(head) is not None
+
+
+def read_image(path: str, *, grey: bool = False, longest: int | None = None) -> NDArray[np.uint8]:
+    """Upright pixels: (height, width, 3) RGB, or (height, width) if `grey`.
+
+    A larger image is reduced until its longer side is `longest`.
+    """
+    pillow = require("PIL.Image", "face")
+    mode = "L" if grey else "RGB"
+    with open_file(path) as file, _decoding(path):
+        image = _open(path, file)
+        if longest is not None and max(image.size) > longest:
+            # A JPEG then decodes at a half, a quarter or an eighth of its size.
+            image.draft(None, _fitted(image.size, longest))
+        image.load()
+        turn = _turn(image)
+        image = _opaque(_eight_bit(image)).convert(mode)
+        if longest is not None and max(image.size) > longest:
+            size = _fitted(image.size, longest)
+            image = image.resize(size, pillow.Resampling.BILINEAR, reducing_gap=2)
+        if turn is not None:
+            image = image.transpose(pillow.Transpose[turn])
+        return np.array(image)
+
+
+def resized(pixels: NDArray[np.uint8], width: int, height: int) -> NDArray[np.uint8]:
+    pillow = require("PIL.Image", "face")
+    return np.array(pillow.fromarray(pixels).resize((width, height), pillow.Resampling.BILINEAR))
+
+
+def _format(head: bytes) -> str | None:
+    matching = (name for name, start in _SIGNATURES.items() if re.match(start, head, re.DOTALL))
+    return next(matching, None)
+
+
+@contextmanager
+def _decoding(path: str) -> Iterator[None]:
+    pillow = require("PIL.Image", "face")
+    try:
+        with warnings.catch_warnings():
+            # They are about odd metadata, or about a size that is checked here.
+            warnings.simplefilter("ignore")
+            yield
+    except Error:
+        raise
+    except pillow.DecompressionBombError as cause:
+        raise _too_large(path, "too many") from cause
+    # A decoder that meets damage may raise nearly anything.
+    except Exception as cause:
+        unknown = isinstance(cause, pillow.UnidentifiedImageError)
+        reason = "its header makes no sense" if unknown else printable(str(cause).strip())
+        raise SourceError(
+            f"{printable(path)}: the image is damaged or cut short ({reason}); export it again"
+        ) from cause
+
+
+def _open(path: str, file: IO[bytes]) -> "Image":
+    """Reads no more than the header."""
+    head = file.read(_HEAD_BYTES)
+    format = _format(head)
+    if format is None:
+        problem = "is not a JPEG, PNG, WebP, HEIC, TIFF, PGM or BMP image" if head else "is empty"
+        raise SourceError(f"{printable(path)}: {problem}")
+    file.seek(0)
+    if format == "HEIF":
+        require("pi_heif", "face").register_heif_opener()
+    image: Image = require("PIL.Image", "face").open(file, formats=[format])
+    if image.width * image.height > MAX_PIXELS:
+        raise _too_large(path, f"{image.width:,} x {image.height:,}")
+    return image
+
+
+def _too_large(path: str, count: str) -> LimitError:
+    return LimitError(
+        f"{printable(path)}: has {count} pixels; "
+        f"the limit is {MAX_PIXELS // 1_000_000} megapixels, so scale it down"
+    )
+
+
+def _fitted(size: tuple[int, int], longest: int) -> tuple[int, int]:
+    width, height = (max(1, round(side * longest / max(size))) for side in size)
+    return width, height
+
+
+def _turn(image: "Image") -> str | None:
+    """What EXIF says to do to a loaded image. Unlike `exif_transpose`, this can wait until the
+    image is small, and does not trip over other tags by writing them back."""
+    turns = {
+        2: "FLIP_LEFT_RIGHT",
+        3: "ROTATE_180",
+        4: "FLIP_TOP_BOTTOM",
+        5: "TRANSPOSE",
+        6: "ROTATE_270",
+        7: "TRANSVERSE",
+        8: "ROTATE_90",
+    }
+    return turns.get(image.getexif().get(require("PIL.ExifTags", "face").Base.Orientation, 1))
+
+
+def _eight_bit(image: "Image") -> "Image":
+    """Pillow's own conversion of deep grey clips at 255, which leaves a white picture."""
+    if not image.mode.startswith(("I", "F")):
+        return image
+    values = np.nan_to_num(np.array(image, dtype=np.float32), copy=False).clip(min=0)
+    # Scanners put 10 or 12 bits into 16, and floats run to 1 or to 255.
+    white = 2 ** max(1, int(np.ceil(values.max())).bit_length()) - 1
+    values *= 255 / white
+    reduced: Image = require("PIL.Image", "face").fromarray(values.round().astype(np.uint8))
+    return reduced
+
+
+def _opaque(image: "Image") -> "Image":
+    """What is transparent becomes white, as a viewer shows it, whatever colour it hides."""
+    if not image.has_transparency_data:
+        return image
+    image = image.convert("RGBA")
+    page: Image = require("PIL.Image", "face").new("RGB", image.size, "white")
+    page.paste(image, mask=image)
+    return page

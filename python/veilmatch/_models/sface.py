@@ -1,0 +1,69 @@
+"""OpenCV's face model: the YuNet detector and the SFace network of 128 outputs."""
+
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._extras import require
+from .faces import Face, Pixels, find_face
+from .model import Model, Options
+from .weights import Hub, WeightsFile
+
+DETECTOR = WeightsFile(
+    "sface",
+    "face_detection_yunet_2023mar.onnx",
+    Hub("opencv/face_detection_yunet", "face"),
+    "8f2383e4dd3cfbb4553ea8718107fc0423210dc964f9f4280604804ed2552fa4",
+)
+NETWORK = WeightsFile(
+    "sface",
+    "face_recognition_sface_2021dec.onnx",
+    Hub("opencv/face_recognition_sface", "face"),
+    "0ba9fbfa01b5270c96627c4ef784da859931e02f04419c829e83484087c34e79",
+)
+
+# YuNet was trained on faces of 10 to 300 pixels.
+_SEARCH_SIDE = 512
+_MIN_SCORE = 0.9
+
+
+class SFace:
+    def __init__(self, detector: Path, network: Path, *, largest_face: bool) -> None:
+        opencv = require("cv2", "face")
+        opencv.setNumThreads(1)
+        self._detector = opencv.FaceDetectorYN.create(str(detector), "", (320, 320), _MIN_SCORE)
+        self._network = opencv.FaceRecognizerSF.create(str(network), "")
+        self._largest = largest_face
+
+    def extract(self, path: str, *, enrolling: bool) -> NDArray[np.float32]:
+        photo, face = find_face(path, self._detect, side=_SEARCH_SIDE, largest=self._largest)
+        # Back to the row that YuNet gives: a corner, a size, five landmarks and a score.
+        row = np.concatenate([face[0], face[1] - face[0], face[2:].ravel(), [1]])
+        aligned = self._network.alignCrop(_bgr(photo), row[np.newaxis].astype(np.float32))
+        return np.array(self._network.feature(aligned), dtype=np.float32).reshape(1, -1)
+
+    def _detect(self, view: Pixels) -> list[Face]:
+        self._detector.setInputSize(view.shape[1::-1])
+        _, rows = self._detector.detect(_bgr(view))
+        if rows is None:
+            return []
+        faces = rows[:, :14].astype(np.float64).reshape(-1, 7, 2)
+        faces[:, 1] += faces[:, 0]
+        return list(faces)
+
+
+def _bgr(pixels: Pixels) -> Pixels:
+    opencv = require("cv2", "face")
+    swapped: Pixels = opencv.cvtColor(pixels, opencv.COLOR_RGB2BGR)
+    return swapped
+
+
+def _load(options: Options) -> SFace:
+    # A missing library is the first thing to say, and needs no download to find out.
+    require("cv2", "face")
+    files = DETECTOR.locate(options.weights), NETWORK.locate(options.weights)
+    return SFace(*files, largest_face=options.largest_face)
+
+
+MODEL = Model("sface", 128, "cosine", 0.363, "image", _load)
