@@ -1,0 +1,150 @@
+"""A speaker network in an ONNX file. The shape of its input says what to feed it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._extras import require
+from .._text import printable
+from ..errors import ModelError, SampleError
+from .audio import read_audio
+from .model import Extractor
+from .speech import RATE, require_libraries, speech_in
+
+#: An axis of such a fixed length holds mel bands.
+_BANDS = range(20, 129)
+#: A ResNet's memory grows with the length of its input, so it gets a minute at most.
+_LONGEST_PIECE = 60 * RATE
+_TYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16, "tensor(double)": np.float64}
+
+
+def extractor(session: Any, name: str) -> Extractor:
+    """Feeds recordings to an onnxruntime session. `name` is its file's, for messages."""
+    require_libraries()
+    return _Network(session, name)
+
+
+def dim_of(session: Any, name: str) -> int:
+    """The length of the embeddings. Files often leave it open, so the network is run to see."""
+    noise = np.random.default_rng(0).normal(0, 0.1, 3 * RATE).astype(np.float32)
+    return int(_Network(session, name).embed(noise).shape[1])
+
+
+def mean_direction(embeddings: NDArray[np.float32], path: str) -> NDArray[np.float32]:
+    """One unit template, with shape (1, dim), from the embeddings of a recording's pieces."""
+    with np.errstate(all="ignore"):
+        mean = (embeddings / np.linalg.norm(embeddings, axis=1, keepdims=True)).mean(axis=0)
+        template: NDArray[np.float32] = mean / np.linalg.norm(mean)
+    if not np.isfinite(template).all():
+        raise SampleError(f"{printable(path)}: the model gives zeros or NaN for this recording")
+    return template[np.newaxis]
+
+
+def fbank(samples: NDArray[np.float32], bands: int) -> NDArray[np.float32]:
+    """Kaldi's log mel energies as WeSpeaker takes them, with shape (frames, bands)."""
+    kaldi = require("kaldi_native_fbank", "voice")
+    options = kaldi.FbankOptions()
+    options.frame_opts.samp_freq = RATE
+    options.frame_opts.window_type = "hamming"
+    options.frame_opts.dither = 0
+    options.mel_opts.num_bins = bands
+    bank = kaldi.OnlineFbank(options)
+    bank.accept_waveform(RATE, (samples * 2**15).tolist())
+    bank.input_finished()
+    features = np.array([bank.get_frame(n) for n in range(bank.num_frames_ready)], np.float32)
+    features -= features.mean(axis=0)
+    return features
+
+
+@dataclass(frozen=True)
+class _Layout:
+    rank: int
+    #: The frames or samples that the network takes, if that is fixed.
+    length: int | None
+    #: None for a waveform.
+    bands: int | None = None
+    bands_first: bool = False
+
+
+def _layout(shape: list[Any], name: str) -> _Layout:
+    sizes = [size if isinstance(size, int) and size > 0 else None for size in shape]
+    rank = len(sizes)
+    if 1 <= rank <= 3 and (rank < 3 or sizes[0] in (None, 1)):
+        first, last = [1, *sizes][-2:]
+        if last in _BANDS and (first is None or first > (last or 0)):
+            return _Layout(rank, first, last)
+        if first in _BANDS and (last is None or last > (first or 0)):
+            return _Layout(rank, last, first, bands_first=True)
+        one_channel = first == 1 or (first is None and rank == 2)
+        if one_channel and (last is None or last >= RATE // 2):
+            return _Layout(rank, last)
+    raise ModelError(
+        f"{name}: its input has shape {printable(str(shape))}; a speaker network must take "
+        "(1, frames, bands) or (1, bands, frames) with a fixed number of bands from "
+        f"{_BANDS[0]} to {_BANDS[-1]}, or a waveform as (1, samples) or (1, 1, samples)"
+    )
+
+
+def _embedding_output(session: Any, name: str) -> str:
+    outputs: list[str] = [output.name for output in session.get_outputs()]
+    named = outputs if len(outputs) == 1 else [text for text in outputs if "emb" in text.lower()]
+    if len(named) != 1:
+        raise ModelError(
+            f"{name}: has the outputs {printable(', '.join(outputs))}; "
+            "export it with the embedding as its only output"
+        )
+    return named[0]
+
+
+class _Network:
+    def __init__(self, session: Any, name: str) -> None:
+        inputs = session.get_inputs()
+        if len(inputs) != 1 or inputs[0].type not in _TYPES:
+            found = printable(", ".join(f"{entry.name} as {entry.type}" for entry in inputs))
+            raise ModelError(f"{name}: takes {found}; export it with one input of floats")
+        self._session = session
+        self._name = name
+        self._input = inputs[0]
+        self._layout = _layout(self._input.shape, name)
+        self._output = _embedding_output(session, name)
+        if self._layout.bands:
+            require("kaldi_native_fbank", "voice")
+
+    def extract(self, path: str, *, enrolling: bool) -> NDArray[np.float32]:
+        samples = read_audio(path, RATE)
+        # Only a check: these networks are trained and evaluated with the pauses left in.
+        speech_in(samples, path)
+        return mean_direction(self.embed(samples), path)
+
+    def embed(self, samples: NDArray[np.float32]) -> NDArray[np.float32]:
+        """An embedding for each piece of the recording."""
+        bands, length = self._layout.bands, self._layout.length
+        signal = fbank(samples, bands) if bands else samples
+        if length is None:
+            pieces = np.array_split(signal, -(-len(samples) // _LONGEST_PIECE))
+        elif len(signal) <= length:
+            pieces = [np.resize(signal, (length, *signal.shape[1:]))]
+        else:
+            starts = np.linspace(0, len(signal) - length, -(-len(signal) // length), dtype=int)
+            pieces = [signal[start : start + length] for start in starts]
+        return np.stack([self._run(piece) for piece in pieces])
+
+    def _run(self, piece: NDArray[np.float32]) -> NDArray[np.float32]:
+        piece = piece.T if self._layout.bands_first else piece
+        batch = np.array(piece, _TYPES[self._input.type], order="C", ndmin=self._layout.rank)
+        try:
+            (output,) = self._session.run([self._output], {self._input.name: batch})
+        # onnxruntime's errors share no base of their own.
+        except Exception as cause:
+            raise ModelError(
+                f"{self._name}: fails on an input of shape {batch.shape}: {printable(str(cause))}"
+            ) from cause
+        embedding = np.asarray(output, np.float32).squeeze()
+        if embedding.ndim != 1:
+            raise ModelError(
+                f"{self._name}: gives shape {np.shape(output)}; it must give one vector "
+                "for a recording"
+            )
+        return embedding
