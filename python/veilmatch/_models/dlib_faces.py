@@ -9,7 +9,6 @@ from .._extras import require
 from . import dlib_network
 from .faces import Face, Pixels, find_face
 from .model import Model, Options
-from .sessions import open_session
 from .weights import Package, WeightsFile
 
 _PACKAGE = Package("face_recognition_models", ("face_recognition_models",), folder="models")
@@ -68,14 +67,10 @@ class FaceFinder:
 class DlibFaces:
     def __init__(self, options: Options) -> None:
         self._finder = FaceFinder(options)
-        network = dlib_network.as_onnx(NETWORK.locate(options.weights).read_bytes())
-        self._session = open_session(network, "face")
+        self._network = dlib_network.Network(NETWORK.locate(options.weights).read_bytes())
 
     def extract(self, path: str, *, enrolling: bool) -> NDArray[np.float32]:
-        chip = self._finder.chip(path, dlib_network.SIDE)
-        chips = chip.transpose(2, 0, 1)[np.newaxis].astype(np.float32)
-        embeddings: NDArray[np.float32] = self._session.run(None, {"chips": chips})[0]
-        return embeddings
+        return self._network.embed(self._finder.chip(path, dlib_network.SIDE))[np.newaxis]
 
 
 MODEL = Model(

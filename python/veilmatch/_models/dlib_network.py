@@ -1,4 +1,4 @@
-"""dlib's face ResNet, rebuilt as an ONNX graph from dlib's own file of weights.
+"""dlib's face ResNet in NumPy, from dlib's own file of weights.
 
 dlib's wheels have no BLAS, and take many times longer to give the same numbers. The file is known
 by its hash, so only the weights are read from it, and the shape of the network is written here.
@@ -7,49 +7,80 @@ by its hash, so only the weights are read from it, and the shape of the network 
 import math
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
-
-from .._extras import require
 
 SIDE = 150
 DIM = 128
 
-_MEAN_COLOUR = (122.782, 117.001, 104.298)
-# The channels of each stage and its number of blocks. Each but the first starts by halving.
-_STAGES = ((32, 3), (64, 4), (128, 3), (256, 3), (256, 1))
+#: Between layers it is (side, side, channels).
+_Tensor: TypeAlias = NDArray[np.float32]
+
+_MEAN_COLOUR = np.array([122.782, 117.001, 104.298], np.float32)
+# The number of blocks in each stage. Each stage but the first starts by halving the side.
+_STAGES = (3, 4, 3, 3, 1)
 _LAYER_WITH_WEIGHTS = re.compile(rb"\x01\x05con_4|\x01\x07affine_|\x01\x04fc_2")
 
 
-def as_onnx(weights: bytes) -> bytes:
-    """A network from RGB `chips` of shape (1, 3, 150, 150), 0 to 255, to shape (1, 128)."""
-    graph = _Graph(_parameters(weights))
-    flow = graph.node("Sub", "chips", graph.constant(np.reshape(_MEAN_COLOUR, (3, 1, 1))))
-    flow = graph.node("Div", flow, graph.constant(np.array(256.0)))
-    flow = graph.node("Relu", graph.convolve(flow, 3, 32, kernel=7, stride=2))
-    flow = graph.node("MaxPool", flow, kernel_shape=(3, 3), strides=(2, 2))
-    channels, side = 32, 35
-    for stage, (wider, blocks) in enumerate(_STAGES):
-        for block in range(blocks):
-            halves = stage > 0 and block == 0
-            branch = graph.convolve(flow, channels, wider, stride=2 if halves else 1)
-            branch = graph.convolve(graph.node("Relu", branch), wider, wider)
-            if halves:
+class Network:
+    def __init__(self, weights: bytes) -> None:
+        tensors = _tensors(weights)
+        self._stem = _Convolution(tensors, kernel=7, stride=2)
+        self._blocks = [
+            (_Convolution(tensors, stride=2 if stage and not block else 1), _Convolution(tensors))
+            for stage, blocks in enumerate(_STAGES)
+            for block in range(blocks)
+        ]
+        self._projection = next(tensors).reshape(-1, DIM)
+
+    def embed(self, chip: NDArray[np.uint8]) -> _Tensor:
+        """The embedding of an RGB chip of `SIDE` x `SIDE` pixels."""
+        flow = np.maximum(self._stem.apply((chip - _MEAN_COLOUR) / 256), 0)
+        flow = _windows(flow, size=3, stride=2).max(axis=(2, 3))
+        for first, second in self._blocks:
+            branch = second.apply(np.maximum(first.apply(flow), 0))
+            side, _, channels = branch.shape
+            if first.stride == 2:
                 # dlib adds tensors of different shapes by filling the smaller with zeros.
-                flow = graph.node("AveragePool", flow, kernel_shape=(2, 2), strides=(2, 2))
-                flow = graph.pad(flow, channels=wider - channels)
-                branch = graph.pad(branch, side=side // 2 - (side - 1) // 2)
-                channels, side = wider, side // 2
-            flow = graph.node("Relu", graph.node("Add", flow, branch))
-    flow = graph.node("Flatten", graph.node("GlobalAveragePool", flow))
-    projection = graph.constant(next(graph.parameters).reshape(channels, DIM))
-    return graph.finish(graph.node("MatMul", flow, projection))
+                flow = _windows(flow, size=2, stride=2).mean(axis=(2, 3))
+                flow = np.pad(flow, ((0, 0), (0, 0), (0, channels - flow.shape[2])))
+            flow[:side, :side] += branch
+            flow = np.maximum(flow, 0)
+        embedding: _Tensor = flow.mean(axis=(0, 1)) @ self._projection
+        return embedding
 
 
-def _parameters(weights: bytes) -> Iterator[NDArray[np.float32]]:
-    """The tensor that follows the name of each layer, from the input to the output."""
+class _Convolution:
+    """With the affine layer that follows it folded in."""
+
+    def __init__(self, tensors: Iterator[_Tensor], kernel: int = 3, stride: int = 1) -> None:
+        parameters = next(tensors)
+        gains, offsets = np.split(next(tensors), 2)
+        filters, biases = np.split(parameters, [-len(gains)])
+        filters = filters.reshape(len(gains), -1, kernel, kernel).transpose(2, 3, 1, 0)
+        self._filters = filters.reshape(-1, len(gains)) * gains
+        self._biases = biases * gains + offsets
+        self._kernel, self.stride = kernel, stride
+
+    def apply(self, flow: _Tensor) -> _Tensor:
+        if self.stride == 1:
+            flow = np.pad(flow, ((1, 1), (1, 1), (0, 0)))
+        windows = _windows(flow, self._kernel, self.stride)
+        side = len(windows)
+        result: _Tensor = windows.reshape(side * side, -1) @ self._filters + self._biases
+        return result.reshape(side, side, -1)
+
+
+def _windows(flow: _Tensor, size: int, stride: int) -> _Tensor:
+    """A view of shape (side, side, size, size, channels)."""
+    return sliding_window_view(flow, (size, size, flow.shape[2]))[::stride, ::stride, 0]
+
+
+def _tensors(weights: bytes) -> Iterator[_Tensor]:
+    """The numbers that follow the name of each layer, from the input to the output."""
     at = 0
     while layer := _LAYER_WITH_WEIGHTS.search(weights, at):
         at = layer.end()
@@ -61,53 +92,4 @@ def _parameters(weights: bytes) -> Iterator[NDArray[np.float32]]:
             integers.append(int.from_bytes(weights[start:at], "little"))
         values = np.frombuffer(weights, "<f4", math.prod(integers[-4:]), at)
         at += values.nbytes
-        yield values
-
-
-class _Graph:
-    def __init__(self, parameters: Iterator[NDArray[np.float32]]) -> None:
-        self.parameters = parameters
-        self._onnx = require("onnx", "face")
-        self._nodes: list[Any] = []
-        self._constants: list[Any] = []
-
-    def constant(self, values: NDArray[Any], dtype: type = np.float32) -> str:
-        name = f"constant{len(self._constants)}"
-        self._constants.append(self._onnx.numpy_helper.from_array(values.astype(dtype), name))
-        return name
-
-    def node(self, kind: str, *inputs: str, **attributes: object) -> str:
-        name = f"node{len(self._nodes)}"
-        self._nodes.append(self._onnx.helper.make_node(kind, inputs, [name], **attributes))
-        return name
-
-    def convolve(self, flow: str, before: int, after: int, kernel: int = 3, stride: int = 1) -> str:
-        """A convolution, with the affine layer that follows it folded in."""
-        filters, biases = np.split(next(self.parameters), [-after])
-        gains, offsets = np.split(next(self.parameters), 2)
-        filters = filters.reshape(after, before, kernel, kernel) * gains.reshape(-1, 1, 1, 1)
-        return self.node(
-            "Conv",
-            flow,
-            self.constant(filters),
-            self.constant(biases * gains + offsets),
-            strides=(stride, stride),
-            pads=(kernel // 2 if stride == 1 else 0,) * 4,
-        )
-
-    def pad(self, flow: str, channels: int = 0, side: int = 0) -> str:
-        ends = np.array([0, 0, 0, 0, 0, channels, side, side])
-        return self.node("Pad", flow, self.constant(ends, np.int64)) if ends.any() else flow
-
-    def finish(self, output: str) -> bytes:
-        helper, real = self._onnx.helper, self._onnx.TensorProto.FLOAT
-        graph = helper.make_graph(
-            self._nodes,
-            "dlib",
-            [helper.make_tensor_value_info("chips", real, (1, 3, SIDE, SIDE))],
-            [helper.make_tensor_value_info(output, real, (1, DIM))],
-            self._constants,
-        )
-        # Old versions, which any onnxruntime knows however new the onnx package is.
-        model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 13)])
-        return bytes(model.SerializeToString())
+        yield values.astype(np.float32)

@@ -93,7 +93,7 @@ def _model(kept: Kept, dim: int) -> Model:
 
 def _portrait(path: str) -> NDArray[np.float32]:
     pixels = resized(read_image(path, grey=True, longest=4 * HEIGHT), WIDTH, HEIGHT)
-    return pixels.ravel() / np.float32(255)
+    return (pixels.ravel() / 255).astype(np.float32)
 
 
 def _principal_components(portraits: list[NDArray[np.float32]], count: int) -> NDArray[np.float32]:

@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._extras import require
-from .._sources.source import open_file
 from .._text import printable
 from ..errors import Error, LimitError, SourceError
 
@@ -46,6 +45,9 @@ def read_image(path: str, *, grey: bool = False, longest: int | None = None) -> 
 
     A larger image is reduced until its longer side is `longest`.
     """
+    # `_sources` imports this module to tell images from other files.
+    from .._sources.source import open_file
+
     pillow = require("PIL.Image", "face")
     mode = "L" if grey else "RGB"
     with open_file(path) as file, _decoding(path):

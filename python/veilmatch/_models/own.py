@@ -69,8 +69,6 @@ def _model(kept: Kept, dim: int, settings: dict[str, str]) -> Model:
 
 def _load(kept: Kept, settings: dict[str, str], options: Options) -> Extractor:
     name = printable(kept.seen_at or f"onnx:{kept.hash}")
-    # Without this, a missing library would look like a missing file.
-    require("onnx", "face" if settings else "voice")
     session = _open(kept.contents(options.weights), name)
     if settings:
         return own_face.extractor(session, name, settings, options)
@@ -92,7 +90,11 @@ def _parse_settings(text: str | None) -> dict[str, str]:
 
 def _self_contained(path: str) -> bytes:
     """The file, with any weights that were exported beside it taken in, so the hash covers them."""
-    onnx, contents = require("onnx", "face"), read_file(path)
+    contents = read_file(path)
+    # Such weights are named under this key, and importing onnx takes over a second.
+    if b"location" not in contents:
+        return contents
+    onnx = require("onnx", "face")
     try:
         network = onnx.load_model_from_string(contents)
         if not any(map(onnx.external_data_helper.uses_external_data, network.graph.initializer)):
