@@ -10,65 +10,94 @@ Map: TypeAlias = NDArray[Any]
 
 #: Every map has one value for each square of this many pixels.
 CELL = 4
-#: Pixels from ridge to ridge, at 500 to 570 dpi.
-PERIOD = 10.0
 #: Twice the template's eight, so that it can be turned by half a sector.
 DIRECTIONS = 16
+# In pixels: from ridge to ridge at 500 to 570 dpi, and the width of the filters' envelope.
+_PERIOD = 10.0
+_ENVELOPE = 4.0
 _MARGIN = 16
+# In cells.
+_CORE_SCALES = (4.0, 8.0)
+_FLOW_BLUR = 2.0
 
 
 @dataclass(frozen=True)
 class Ridges:
-    #: The size of each Gabor filter's response, with shape (DIRECTIONS, rows, columns).
+    #: The size of each Gabor filter's response, with shape (DIRECTIONS, rows, columns). It is
+    #: relative to all responses nearby, so that a light touch reads like a heavy one.
     responses: Map
-    #: From 0 outside the print to 1 where its ridges are clear.
-    clarity: Map
-    #: The ridges' normal as a complex number of twice its angle, so that opposites agree.
+    #: From 0 outside the print to 1 inside.
+    inside: Map
+    #: The ridges' normal as a complex number of twice its angle, so that opposites agree. Its
+    #: size, up to 1, is how well the ridges nearby agree.
     flow: Map
+    #: The share of the image's fine detail that lies in the strongest filter.
+    purity: Map
 
 
 def find_ridges(image: NDArray[np.uint8]) -> Ridges:
-    responses = _gabor_bank(image)
-    doubled = np.exp(2j * np.pi * np.arange(DIRECTIONS) / DIRECTIONS)
-    energy = responses**2
-    flow = np.tensordot(doubled, blurred(energy, 1.5), 1)
-    total = blurred(energy.sum(axis=0), 1.5) + 1e-6
+    rows, columns = (size // CELL for size in image.shape)
+    pixels = image[: rows * CELL, : columns * CELL].astype(np.float32)
+    detail = pixels - _blurred(pixels, _PERIOD)
+    responses = _gabor_bank(detail)
+    energy = _blurred(responses**2, _FLOW_BLUR)
+    total = energy.sum(axis=0) + 1e-6
+    flow = np.tensordot(np.exp(2j * np.pi * np.arange(DIRECTIONS) / DIRECTIONS), energy, 1) / total
+    variance = (detail**2).reshape(rows, CELL, columns, CELL).mean(axis=(1, 3))
+    purity = 2 * energy.max(axis=0) / (_blurred(variance, _FLOW_BLUR) + 1)
+
     strength = np.sqrt(total)
-    clarity = np.clip(strength / np.quantile(strength, 0.9) * 5 - 0.75, 0, 1)
-    return Ridges(responses, clarity, flow / total)
+    lit = strength > 0.25 * np.quantile(strength, 0.97)
+    # Drawn in from the edge of the print, whose outline looks like a ridge.
+    inside = np.clip(4 * _blurred(lit.astype(np.float32), 2.5) - 2.5, 0, 1)
+    contrast = np.linalg.norm(_blurred(responses, _FLOW_BLUR), axis=0) + 1e-3
+    return Ridges(responses / contrast, inside, flow, purity)
 
 
-def find_cores(ridges: Ridges) -> list[tuple[float, float]]:
-    """The row and column, in cells, where the ridges look most like the top of a loop."""
-    flow = ridges.flow / (np.abs(ridges.flow) + 0.1) * ridges.clarity
-    y, x = np.ogrid[-20:21, -20:21]
-    kernel = (x - 1j * y) / (np.hypot(x, y) + 1) * np.exp(-(x * x + y * y) / 50)
-    shape = (flow.shape[0] + 40, flow.shape[1] + 40)
-    fit = np.fft.ifft2(np.fft.fft2(flow, shape) * np.fft.fft2(-kernel, shape))[20:-20, 20:-20]
-    row, column = np.unravel_index(np.argmax(fit.imag + np.abs(fit)), fit.shape)
-    return [(float(row), float(column))]
+def find_core(ridges: Ridges) -> tuple[int, int]:
+    """The row and column that look most like the top of a loop; in an arch, its sharpest bend."""
+    flow = ridges.flow / (np.abs(ridges.flow) + 0.1) * ridges.inside
+    fits = np.array([_loop_fit(flow, scale) for scale in _CORE_SCALES])
+    # The size allows for a turned finger, and the real part picks the upper end of a whorl.
+    fitness = (np.abs(fits) + fits.real).mean(axis=0) / 2
+    return divmod(int(fitness.argmax()), flow.shape[1])
 
 
-def blurred(maps: Map, sigma: float) -> Map:
-    """A Gaussian blur of the last two axes, in which nothing lies beyond the edge."""
+def _loop_fit(flow: Map, scale: float) -> Map:
+    """How well the flow turns half a circle round each cell: 1 for a loop that opens downwards."""
+    reach = round(3 * scale)
+    y, x = np.ogrid[-reach : reach + 1, -reach : reach + 1]
+    loop = (y - 1j * x) / (np.hypot(x, y) + 1) * np.exp(-(x * x + y * y) / (2 * scale**2))
+    shape = (flow.shape[0] + 2 * reach, flow.shape[1] + 2 * reach)
+    spectrum = np.fft.fft2(flow, shape) * np.fft.fft2(-loop.conj() / np.abs(loop).sum(), shape)
+    return np.fft.ifft2(spectrum)[reach:-reach, reach:-reach]
+
+
+def _blurred(maps: Map, sigma: float) -> Map:
+    """A Gaussian blur of the last two axes, which averages only what lies within them."""
 
     def weights(size: int) -> Map:
         at = np.arange(size, dtype=np.float32)
-        bell: Map = np.exp(-0.5 * ((at[:, None] - at) / sigma) ** 2)
+        # The floor keeps out subnormal numbers, which are very slow to multiply.
+        bell: Map = np.exp(np.maximum(-0.5 * ((at[:, None] - at) / sigma) ** 2, -30))
         return bell / bell.sum(axis=1, keepdims=True)
 
-    return weights(maps.shape[-2]) @ maps @ weights(maps.shape[-1]).T
+    return np.asarray(weights(maps.shape[-2]) @ maps @ weights(maps.shape[-1]).T)
 
 
-def _gabor_bank(image: NDArray[np.uint8]) -> Map:
-    rows, columns = (size // CELL for size in image.shape)
-    padded = np.pad(image[: rows * CELL, : columns * CELL].astype(np.float32), _MARGIN, "edge")
-    spectrum = np.fft.fft2(padded - padded.mean())
-    v, u = np.fft.fftfreq(padded.shape[0])[:, None], np.fft.fftfreq(padded.shape[1])
+def _gabor_bank(detail: Map) -> Map:
+    """A filter passes only a small patch of the spectrum, whose inverse has one value a cell."""
+    padded = np.pad(detail, _MARGIN)
+    spectrum = np.fft.fft2(padded)
+    height, width = padded.shape
+    patch_rows = np.fft.fftfreq(height // CELL, CELL / height).round().astype(int)[:, None]
+    patch_columns = np.fft.fftfreq(width // CELL, CELL / width).round().astype(int)
+    edge = _MARGIN // CELL
     responses = []
     for angle in np.pi * np.arange(DIRECTIONS) / DIRECTIONS:
-        away = (u - np.cos(angle) / PERIOD) ** 2 + (v - np.sin(angle) / PERIOD) ** 2
-        response = np.abs(np.fft.ifft2(spectrum * np.exp(-2 * (np.pi * 5) ** 2 * away)))
-        inner = response[_MARGIN:-_MARGIN, _MARGIN:-_MARGIN]
-        responses.append(inner.reshape(rows, CELL, columns, CELL).mean(axis=(1, 3)))
+        v, u = np.sin(angle) / _PERIOD, np.cos(angle) / _PERIOD
+        rows, columns = patch_rows + round(v * height), patch_columns + round(u * width)
+        away = (rows / height - v) ** 2 + (columns / width - u) ** 2
+        patch = spectrum[rows, columns] * np.exp(-2 * (np.pi * _ENVELOPE) ** 2 * away)
+        responses.append(np.abs(np.fft.ifft2(patch))[edge:-edge, edge:-edge] / CELL**2)
     return np.array(responses, np.float32)
