@@ -1,4 +1,4 @@
-"""The readers of files, folders and id lists. None of this needs the compiled core."""
+"""The readers of files, folders and id lists."""
 
 import io
 import os
@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from veilmatch import LimitError, SourceError, TemplateError
-from veilmatch._sources import Source, Unusable, open_sources, source
-from veilmatch._sources.formats import open_source
+from veilmatch._intake import Intake, options_of
+from veilmatch._sources import Source, Unusable, formats, open_sources, source
 from veilmatch._sources.id_files import read_id_file
 
 TABLE = np.random.default_rng(1).integers(0, 100, (37, 5))
@@ -21,8 +21,16 @@ def small_chunks(monkeypatch):
     monkeypatch.setattr(source, "MAX_CHUNK_ROWS", 3)
 
 
+def open_source(path):
+    return formats.open_source(path, None)
+
+
+def chunks_of(opened):
+    return (source.core_rows(source.good(record).rows) for record in opened.read())
+
+
 def rows_of(path):
-    return np.concatenate(list(open_source(str(path)).chunks()))
+    return np.concatenate(list(chunks_of(open_source(str(path)))))
 
 
 def npy_bytes(array, **options):
@@ -43,7 +51,7 @@ def test_every_layout_reads_as_core_rows(tmp_path, save, order, dtype):
     table = TABLE.astype(dtype, order=order)
     with (tmp_path / "no-suffix").open("wb") as file:
         save(file, table)
-    chunks = list(open_source(str(tmp_path / "no-suffix")).chunks())
+    chunks = list(chunks_of(open_source(str(tmp_path / "no-suffix"))))
     assert np.array_equal(np.concatenate(chunks), table)
     for chunk in chunks:
         assert chunk.dtype == (np.float32 if dtype[1:] in ("f2", "f4") else np.float64)
@@ -64,7 +72,7 @@ def test_memory_stays_flat(tmp_path, monkeypatch, save):
     with (tmp_path / "big").open("wb") as file:
         save(file, np.ones((32_000, 128), np.float32))
     tracemalloc.start()
-    count = sum(map(len, open_source(str(tmp_path / "big")).chunks()))
+    count = sum(map(len, chunks_of(open_source(str(tmp_path / "big")))))
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert count == 32_000
@@ -74,7 +82,7 @@ def test_memory_stays_flat(tmp_path, monkeypatch, save):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (b"", "not a .npy or .npz file"),
+        (b"", "is empty"),
         (b"0.1,0.2\n", "not a .npy or .npz file"),
         (npy_bytes(TABLE)[:-1], "truncated"),
         (npy_bytes(TABLE)[:40], "truncated"),
@@ -119,7 +127,7 @@ def test_a_file_that_changes_after_opening_is_refused(tmp_path):
     opened = open_source(str(tmp_path / "x.npy"))
     np.save(tmp_path / "x.npy", TABLE.T.copy())
     with pytest.raises(SourceError, match="changed"):
-        list(opened.chunks())
+        list(opened.read())
 
 
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
@@ -152,8 +160,8 @@ def test_no_flipped_byte_changes_what_an_archive_says(tmp_path, save):
 )
 def test_ids_in_an_archive(tmp_path, arrays, ids):
     np.savez(tmp_path / "x.npz", embeddings=TABLE[:2], **arrays)
-    labels = open_source(str(tmp_path / "x.npz")).labels
-    assert (labels and list(labels())) == ids
+    [batch] = open_source(str(tmp_path / "x.npz")).read()
+    assert batch.ids == ids
 
 
 @pytest.mark.parametrize(
@@ -231,9 +239,9 @@ def test_a_folder_is_sorted_and_strays_are_ignored(tmp_path):
 
 def test_an_empty_folder_is_an_error(tmp_path):
     [found] = open_sources(tmp_path, "templates", 5)
-    assert "holds no .npy or .npz files" in str(found.error)
+    assert "holds no embeddings, photos or recordings" in str(found.error)
 
 
 def test_a_transposed_table_is_recognised():
     with pytest.raises(TemplateError, match=r"dimension 37.*dimension 5; transpose"):
-        open_sources(TABLE.T, "templates", 5)
+        Intake(5, None, options_of(None, False)).open(TABLE.T, "templates")

@@ -40,11 +40,13 @@ from .errors import (
 
 __all__ = [
     "BusyError",
+    "Calibration",
     "ConfigError",
     "ConflictError",
     "CorruptionError",
     "Cost",
     "DuplicateIdError",
+    "Embeddings",
     "EnrollmentReport",
     "EnvelopeError",
     "Error",
@@ -79,16 +81,22 @@ __all__ = [
     "UsageError",
     "Verification",
     "admin",
+    "calibrate",
     "configure",
     "deploy",
+    "embed",
+    "fit_eigenfaces",
+    "iris",
     "kernels",
     "reference",
     "serve",
 ]
 
 if TYPE_CHECKING:
-    from . import admin, reference
+    from . import admin, iris, reference
     from .admin import deploy, serve
+    from .calibration import Calibration, calibrate
+    from .embedding import Embeddings, embed, fit_eigenfaces
     from .gallery import Gallery
     from .results import (
         Cost,
@@ -107,7 +115,9 @@ if TYPE_CHECKING:
 else:
     # These load on first use, because numpy alone takes longer to import than `--help` should.
     _HOMES = {
+        "Calibration": "calibration",
         "Cost": "results",
+        "Embeddings": "embedding",
         "EnrollmentReport": "results",
         "Gallery": "gallery",
         "Identification": "results",
@@ -117,8 +127,11 @@ else:
         "Spec": "spec",
         "Usage": "results",
         "Verification": "results",
+        "calibrate": "calibration",
         "configure": "settings",
         "deploy": "admin",
+        "embed": "embedding",
+        "fit_eigenfaces": "embedding",
         "kernels": "settings",
         "serve": "admin",
     }
@@ -126,7 +139,7 @@ else:
     def __getattr__(name):
         if name == "__version__":
             return import_module("._core", __name__).VERSION
-        if name in ("admin", "reference"):
+        if name in ("admin", "iris", "reference"):
             return import_module(f".{name}", __name__)
         if name in _HOMES:
             return getattr(import_module(f".{_HOMES[name]}", __name__), name)

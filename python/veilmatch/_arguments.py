@@ -27,6 +27,15 @@ def positive_count(value: object, name: str, error: type[Error]) -> int:
     return count
 
 
+def optional_whole(value: object, name: str, error: type[Error], *, least: int) -> int | None:
+    if value is None:
+        return None
+    number = whole_number(value, name, error)
+    if number < least:
+        raise error(f"{name} must be at least {least}, not {number}")
+    return number
+
+
 def optional_real(value: object, name: str, error: type[Error]) -> float | None:
     if value is None:
         return None

@@ -1,23 +1,27 @@
 """Streaming sources into a gallery, as one transaction."""
 
-from collections.abc import Callable, Iterator
-from itertools import compress, islice
+from contextlib import closing
+from itertools import compress
 from typing import Literal, TypeAlias
 
 import numpy as np
 
 from . import _core
 from ._ids import id_faults
+from ._intake import Intake
+from ._labelling import Refusals, labelled_batches
 from ._naming import Named
-from ._progress import progress_bar
-from ._sources import Rows, Unusable
-from ._text import quoted
-from .errors import DuplicateIdError, Error, IdError, SourceError, TemplateError, UsageError
+from ._screening import row_faults
+from ._sources import Batch, Rows, Source
+from ._text import printable, quoted
+from .errors import DuplicateIdError, Error, IdError, TemplateError, UsageError
 from .results import EnrollmentReport
+from .spec import Spec
 
 Existing: TypeAlias = Literal["refuse", "append", "replace", "skip"]
 
 _FOR_EXISTING = "append=True, replace=True or skip_existing=True"
+_DUPLICATE = f"the id is already enrolled; give {_FOR_EXISTING}"
 
 
 def existing_policy(append: bool, replace: bool, skip_existing: bool) -> Existing:
@@ -28,99 +32,92 @@ def existing_policy(append: bool, replace: bool, skip_existing: bool) -> Existin
 
 def enroll(
     gallery: _core.Gallery,
-    items: list[Named | Unusable],
+    intake: Intake,
+    named: list[Named],
     existing: Existing,
-    on_error: Callable[[Error], object] | None,
+    refusals: Refusals,
     progress: bool,
 ) -> EnrollmentReport:
-    screen = _Screen(gallery, existing, on_error)
-    for item in items:
-        if isinstance(item, Unusable):
-            screen.refuse(item.error)
-    sources = [item for item in items if isinstance(item, Named)]
-
-    total = sum(named.source.count for named in sources)
-    with progress_bar("Enrolling", total, shown=progress) as advance:
-        transaction = gallery.begin("refuse" if existing == "skip" else existing)
-        try:
-            for ids, rows in screen.good_rows(sources, advance):
-                transaction.add(ids, rows)
-            transaction.commit()
-        finally:
-            transaction.abort()
-    return EnrollmentReport(screen.passed, screen.skipped, screen.refused)
+    transaction = gallery.begin("refuse" if existing == "skip" else existing)
+    try:
+        # Under the writer's lock, or an id could appear after it was looked for.
+        screen = _Screen(gallery, existing, refusals)
+        batches = labelled_batches(
+            intake,
+            screen.worth_reading(named),
+            refusals,
+            enrolling=True,
+            progress="Enrolling" if progress else None,
+            undone="nothing was enrolled",
+        )
+        with closing(batches):
+            for source, labels, batch in batches:
+                ids, rows = screen.good_rows(source, labels, batch)
+                if ids:
+                    transaction.add(ids, rows)
+        transaction.commit()
+    finally:
+        transaction.abort()
+    return EnrollmentReport(screen.passed, screen.skipped, refusals.count)
 
 
 class _Screen:
     """Keeps bad rows from the core, which could not say which file and row they came from."""
 
-    def __init__(
-        self, gallery: _core.Gallery, existing: Existing, on_error: Callable[[Error], object] | None
-    ) -> None:
+    def __init__(self, gallery: _core.Gallery, existing: Existing, refusals: Refusals) -> None:
         self._gallery = gallery
-        self._spec = gallery.spec
-        self._existing = existing
-        self._on_error = on_error
-        self.passed = self.skipped = self.refused = 0
+        self._spec = Spec._wrap(gallery.spec)
+        self._skip = existing == "skip"
+        self._look_up = existing in ("refuse", "skip") and gallery.summary()["ids"] > 0
+        self._refusals = refusals
+        self.passed = self.skipped = 0
 
-    def refuse(self, error: Error) -> None:
-        if self._on_error is None:
-            raise error
-        self.refused += 1
-        self._on_error(error)
-
-    def good_rows(
-        self, sources: list[Named], advance: Callable[[int], None]
-    ) -> Iterator[tuple[list[str], Rows]]:
-        """Must run under the writer's lock, or an id could appear after it was looked for."""
-        look_up = self._existing in ("refuse", "skip") and self._gallery.summary()["ids"] > 0
-        for named in sources:
-            for start, ids, rows in self._chunks(named):
-                advance(len(ids))
-                if dropped := self._dropped(named, start, ids, rows, look_up):
-                    keep = np.ones(len(ids), dtype=bool)
-                    keep[dropped] = False
-                    ids, rows = list(compress(ids, keep.tolist())), rows[keep]
-                if ids:
-                    self.passed += len(ids)
-                    yield ids, rows
-
-    def _chunks(self, named: Named) -> Iterator[tuple[int, list[str], Rows]]:
-        start = 0
-        try:
-            ids = named.ids()
-            for rows in named.source.chunks():
-                yield start, list(islice(ids, len(rows))), rows
-                start += len(rows)
-        except SourceError as error:
-            # An archive's checksum comes last, so the rows already taken may be the damaged ones.
-            if start:
-                raise SourceError(f"{error}; nothing was enrolled") from error
-            self.refuse(error)
-
-    def _dropped(
-        self, named: Named, start: int, ids: list[str], rows: Rows, look_up: bool
-    ) -> list[int]:
-        """The positions in a chunk that are refused or skipped, each reported and counted."""
-        malformed = id_faults(ids)
-        faults: dict[int, tuple[type[Error], str]]
-        faults = {at: (TemplateError, fault) for at, fault in self._spec.faults(rows)}
-        faults |= {at: (IdError, fault) for at, fault in malformed.items()}
-
-        present = self._present(ids, malformed) if look_up else []
-        if self._existing == "skip":
-            self.skipped += len(present)
-            for at in present:
-                faults.pop(at, None)
-        else:
-            duplicate = DuplicateIdError, f"the id is already enrolled; give {_FOR_EXISTING}"
-            faults = dict.fromkeys(present, duplicate) | faults
-
+    def worth_reading(self, named: list[Named]) -> list[Named]:
+        """Spares the model the photos and recordings whose owners would be turned away."""
+        samples = [at for at, item in enumerate(named) if item.source.medium]
+        owners = [named[at].owner or "" for at in samples]
+        malformed = id_faults(owners)
+        faults = self._id_faults(malformed, present := self._present(owners, malformed))
         for at, (kind, fault) in sorted(faults.items()):
-            self.refuse(kind(f"{named.source.place(start + at)} (id {quoted(ids[at])}): {fault}"))
-        return [*faults, *present]
+            name = printable(named[samples[at]].source.name)
+            self._refusals.add(kind(f"{name} (id {quoted(owners[at])}): {fault}"))
+        dropped = {samples[at] for at in (*faults, *present)}
+        return [item for at, item in enumerate(named) if at not in dropped]
+
+    def good_rows(self, source: Source, ids: list[str], batch: Batch) -> tuple[list[str], Rows]:
+        """What is left of a batch, once each refused or skipped row is reported and counted."""
+        malformed = id_faults(ids)
+        present = [] if source.medium else self._present(ids, malformed)
+        faults = self._id_faults(malformed, present)
+        skipped = set(present if self._skip else ())
+        for at, fault in row_faults(self._spec, batch).items():
+            if at not in malformed and at not in skipped:
+                faults[at] = TemplateError, fault
+        for at, (kind, fault) in sorted(faults.items()):
+            self._refusals.add(kind(f"{source.place(batch, at)} (id {quoted(ids[at])}): {fault}"))
+
+        rows = batch.rows
+        if faults or present:
+            keep = np.ones(len(ids), dtype=bool)
+            keep[[*faults, *present]] = False
+            ids, rows = list(compress(ids, keep.tolist())), rows[keep]
+        self.passed += len(ids)
+        return ids, rows
+
+    def _id_faults(
+        self, malformed: dict[int, str], present: list[int]
+    ) -> dict[int, tuple[type[Error], str]]:
+        """The ids to refuse, by position. Those to skip instead are counted."""
+        faults: dict[int, tuple[type[Error], str]]
+        faults = {at: (IdError, fault) for at, fault in malformed.items()}
+        if self._skip:
+            self.skipped += len(present)
+            return faults
+        return faults | dict.fromkeys(present, (DuplicateIdError, _DUPLICATE))
 
     def _present(self, ids: list[str], malformed: dict[int, str]) -> list[int]:
+        if not (self._look_up and ids):
+            return []
         if not malformed:
             return list(compress(range(len(ids)), self._gallery.contains(ids)))
         valid = [at for at in range(len(ids)) if at not in malformed]

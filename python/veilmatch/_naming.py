@@ -5,29 +5,59 @@ Whatever is ambiguous is refused.
 """
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
-from itertools import accumulate, repeat
+from itertools import accumulate, pairwise
 from pathlib import Path
 
 from ._arguments import path_name
 from ._ids import id_list, is_id, valid_id
-from ._sources import Source, Unusable
+from ._sources import Batch, Record, Source, Unusable
 from ._sources.id_files import read_id_file
+from ._sources.source import size
 from ._text import counted, printable, quoted
 from .errors import IdError, SourceError
 
 
 @dataclass(frozen=True)
 class Named:
-    """A source, and a way to stream one id for each of its rows."""
+    """A source, and whose its records are. With nothing else said, it has ids of its own."""
 
     source: Source
-    ids: Callable[[], Iterator[str]]
-    #: The folder or file, less its suffix, that the rows are named after, if they are.
-    namesake: Path | None = None
+    #: The id of every record.
+    owner: str | None = None
+    #: The id of each record, good or bad.
+    listed: list[str] | None = None
     numbered: bool = False
+    #: The folder or file, less its suffix, that the owner is named after, if they are.
+    namesake: Path | None = None
+
+    def label(self, records: Iterable[Record]) -> Iterator[tuple[list[str], Record]]:
+        """The ids of each record's rows. A bad record uses up an id, so the next keep theirs."""
+        start = 0
+        for record in records:
+            stop = start + size(record)
+            if self.owner is not None:
+                yield [self.owner] * size(record), record
+            elif self.numbered:
+                yield list(map(str, range(start, stop))), record
+            elif self.listed is not None:
+                if stop > len(self.listed):
+                    raise self._changed()
+                yield self.listed[start:stop], record
+            elif isinstance(record, Batch):
+                # An empty id is refused with its row.
+                yield record.ids or [""] * size(record), record
+            else:
+                yield [record.id or ""], record
+            start = stop
+        if self.listed is not None and start != len(self.listed):
+            raise self._changed()
+
+    def _changed(self) -> SourceError:
+        name = printable(self.source.name)
+        return SourceError(f"{name}: changed while it was being read; try again")
 
 
 def name_rows(ids: object, sources: list[Source | Unusable]) -> list[Named | Unusable]:
@@ -40,9 +70,7 @@ def name_rows(ids: object, sources: list[Source | Unusable]) -> list[Named | Unu
         return found
     if is_id(ids):
         id = valid_id(ids)
-        return [
-            Named(s, partial(repeat, id, s.count)) if isinstance(s, Source) else s for s in sources
-        ]
+        return [Named(s, owner=id) if isinstance(s, Source) else s for s in sources]
     if isinstance(ids, os.PathLike):
         path = path_name(ids, SourceError)
         return list(_by_list(read_id_file(path), printable(path), sources))
@@ -64,39 +92,47 @@ def _by_list(ids: list[str], name: str, found: list[Source | Unusable]) -> Itera
             )
         sources.append(source)
 
-    starts = [0, *accumulate(source.count for source in sources)]
+    starts = [0, *accumulate(source.exact_count() for source in sources)]
     if len(ids) != starts[-1]:
+        unit = "file" if sources and all(source.medium for source in sources) else "row"
         raise IdError(
-            f"{name}: has {counted(len(ids), 'id')} for {counted(starts[-1], 'row')}; "
-            "give one id for each row"
+            f"{name}: has {counted(len(ids), 'id')} for {counted(starts[-1], unit)}; "
+            f"give one id for each {unit}"
         )
-    for source, start in zip(sources, starts, strict=False):
-        yield Named(source, ids[start : start + source.count].__iter__)
+    for source, (start, stop) in zip(sources, pairwise(starts), strict=True):
+        yield (
+            Named(source, owner=ids[start])
+            if source.medium
+            else Named(source, listed=ids[start:stop])
+        )
 
 
 def _by_itself(source: Source) -> Named | Unusable:
     path = Path(source.name)
     if source.depth > 2:
-        return _ambiguous(source, "lies too deep; use FOLDER/person/file or FOLDER/person.npy")
+        return _ambiguous(
+            source,
+            f"lies too deep; use FOLDER/person/file or FOLDER/person{printable(path.suffix)}",
+        )
     if source.depth == 2:
-        if source.labels:
+        if source.has_ids:
             return _ambiguous(source, "has ids of its own, in a person's folder; enrol it alone")
         return _after(source, path.parent)
-    if source.labels:
-        return Named(source, source.labels)
+    if source.has_ids:
+        return Named(source)
     if source.count == 1 and (source.named_by_stem or source.depth == 1):
         return _after(source, path.with_name(path.stem))
     if source.depth == 1:
         return _ambiguous(
             source,
-            f"its {source.count:,} rows may be one person or many; "
+            "its rows may be one person or many; "
             "move it into that person's folder, or enrol it alone with ids",
         )
-    return Named(source, lambda: map(str, range(source.count)), numbered=True)
+    return Named(source, numbered=True)
 
 
 def _after(source: Source, namesake: Path) -> Named:
-    return Named(source, partial(repeat, namesake.name, source.count), namesake.absolute())
+    return Named(source, owner=namesake.name, namesake=namesake.absolute())
 
 
 def _ambiguous(source: Source, problem: str) -> Unusable:
@@ -118,10 +154,22 @@ def _refuse_shared_numbers(named: list[Named]) -> None:
     numbered = next((item for item in named if item.numbered), None)
     if numbered is None or len(named) == 1:
         return
-    numbers = set(numbered.ids())
+    numbers = set(_ids_of(numbered))
     for item in named:
-        if item is not numbered and (id := next(filter(numbers.__contains__, item.ids()), None)):
+        if item is not numbered and (id := next(filter(numbers.__contains__, _ids_of(item)), None)):
             raise _clash(numbered, item, id)
+
+
+def _ids_of(item: Named) -> Iterator[str]:
+    if item.owner is not None:
+        yield item.owner
+    elif item.numbered and item.source.count is not None:
+        yield from map(str, range(item.source.count))
+    else:
+        # A damaged file is reported when its turn comes, and then gives nobody an id.
+        with suppress(SourceError):
+            for ids, _ in item.label(item.source.read()):
+                yield from ids
 
 
 def _clash(first: Named, second: Named, id: str) -> IdError:

@@ -1,56 +1,95 @@
-"""Reading probes, or templates for the oracle, and checking them against a spec."""
+"""Checking rows against a spec, and gathering probes, or templates for the oracle."""
 
+from contextlib import closing
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _core
-from ._sources import Rows, Source, Templates, Unusable, open_sources
+from ._intake import Intake
+from ._progress import progress_bar
+from ._sources import Batch, Rows, Source, Templates, Unusable
+from ._sources.source import good
 from ._text import printable
 from .errors import TemplateError
+from .spec import Spec
+
+_PLAIN_BITS = (
+    "it holds only 0 and 1, but masked-hamming takes 1 and -1 for usable bits and 0 for masked "
+    "ones; convert it with veilmatch.iris.template(code, mask)"
+)
+# With a fair coin for each usable bit, no real code has this many and none of them clear.
+_LEAST_PLAIN_ONES = 32
 
 
-def row_errors(
-    spec: _core.Spec, source: Source, start: int, rows: Rows
-) -> dict[int, TemplateError]:
-    """The error of each bad row, by position, in the chunk of `source` that begins at `start`."""
+def row_faults(spec: Spec, batch: Batch) -> dict[int, str]:
+    """What is wrong with each bad row, by position."""
+    faults = dict(spec._compiled.faults(batch.rows))
+    # A file that names its model, as open-iris's do, has kept its masks apart.
+    if spec.metric == "masked-hamming" and batch.model is None:
+        return dict.fromkeys(_plain_bits(batch.rows), _PLAIN_BITS) | faults
+    return faults
+
+
+def _plain_bits(rows: Rows) -> list[int]:
+    """The rows in which a clear bit would be taken for a masked one, and match anything."""
+    suspects = np.flatnonzero(rows.min(axis=1) == 0)
+    ones = np.count_nonzero(rows[suspects], axis=1)
+    return list(suspects[ones >= max(_LEAST_PLAIN_ONES, rows.shape[1] // 8)].tolist())
+
+
+def row_errors(spec: Spec, source: Source, batch: Batch) -> dict[int, TemplateError]:
     return {
-        at: TemplateError(f"{source.place(start + at)}: {fault}") for at, fault in spec.faults(rows)
+        at: TemplateError(f"{source.place(batch, at)}: {fault}")
+        for at, fault in row_faults(spec, batch).items()
     }
 
 
-def all_rows(spec: _core.Spec, value: Templates, name: str) -> Rows:
+def all_rows(
+    spec: Spec,
+    intake: Intake,
+    value: Templates,
+    name: str,
+    *,
+    enrolling: bool = False,
+    progress: bool = False,
+) -> Rows:
     """Every row of `value` in one array. The first bad one raises."""
-    return _gather(spec, _readable(spec, value, name))
+    return _gather(spec, intake, _usable(intake, value, name), enrolling, progress)
 
 
-def one_row(spec: _core.Spec, value: Templates, name: str) -> Rows:
+def one_row(spec: Spec, intake: Intake, value: Templates, name: str) -> Rows:
     """The only row of `value`, with shape (1, dim)."""
-    sources = _readable(spec, value, name)
-    count = sum(source.count for source in sources)
+    sources = _usable(intake, value, name)
+    count = sum(source.exact_count() for source in sources)
     if count != 1:
         where = printable(sources[0].name) if len(sources) == 1 else name
-        raise TemplateError(f"{where}: holds {count:,} rows; give exactly one probe")
-    return _gather(spec, sources)
+        noun = "samples" if any(source.medium for source in sources) else "rows"
+        raise TemplateError(f"{where}: holds {count:,} {noun}; give exactly one probe")
+    return _gather(spec, intake, sources, enrolling=False, progress=False)
 
 
-def _readable(spec: _core.Spec, value: Templates, name: str) -> list[Source]:
+def _usable(intake: Intake, value: Templates, name: str) -> list[Source]:
     sources = []
-    for source in open_sources(value, name, spec.dim):
+    for source in intake.open(value, name):
         if isinstance(source, Unusable):
             raise source.error
         sources.append(source)
     return sources
 
 
-def _gather(spec: _core.Spec, sources: list[Source]) -> Rows:
+def _gather(
+    spec: Spec, intake: Intake, sources: list[Source], enrolling: bool, progress: bool
+) -> Rows:
     chunks: list[NDArray[Any]] = []
-    for source in sources:
-        start = 0
-        for rows in source.chunks():
-            if errors := row_errors(spec, source, start, rows):
-                raise errors[min(errors)]
-            chunks.append(rows)
-            start += len(rows)
+    with (
+        progress_bar("Reading", len(sources), shown=progress) as advance,
+        closing(intake.read(sources, enrolling=enrolling)) as streams,
+    ):
+        for source, records in zip(sources, streams, strict=True):
+            for batch in map(good, records):
+                if errors := row_errors(spec, source, batch):
+                    raise errors[min(errors)]
+                chunks.append(batch.rows)
+            advance(1)
     return np.concatenate(chunks) if chunks else np.empty((0, spec.dim))

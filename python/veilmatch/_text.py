@@ -1,13 +1,24 @@
 """Wording shared by messages and the command line."""
 
+import unicodedata
+
 _LONGEST_QUOTE = 80
+# Controls, invisible formatting such as changes of direction, lone surrogates and line breaks.
+_ESCAPED = {"Cc", "Cf", "Cs", "Zl", "Zp"}
+# Invisible too, but Persian, Hindi and Mongolian are misspelled without them.
+_JOINERS = "\u200c\u200d\u180e"
 
 
 def printable(text: str) -> str:
-    """`text` with control characters escaped, so that a file name cannot drive the terminal."""
+    """`text` with control characters escaped, so that a name cannot drive the terminal."""
     if text.isprintable():
         return text
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    return "".join(
+        ascii(char)[1:-1]
+        if unicodedata.category(char) in _ESCAPED and char not in _JOINERS
+        else char
+        for char in text
+    )
 
 
 def is_unicode(text: str) -> bool:
@@ -21,7 +32,9 @@ def is_unicode(text: str) -> bool:
 
 def quoted(text: str) -> str:
     """`text` in quotes, cut short if it would swamp a message."""
-    return repr(text) if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE]!r}..."
+    shown = text[:_LONGEST_QUOTE]
+    quote = repr(shown) if shown.isprintable() else f"'{printable(shown)}'"
+    return quote if shown == text else f"{quote}..."
 
 
 def counted(count: int, noun: str) -> str:

@@ -9,6 +9,7 @@ from . import _core
 from ._arguments import PathName, path_name
 from ._sources.arrays import open_array
 from ._sources.formats import open_source
+from ._sources.source import core_rows, good
 from .errors import LimitError, SourceError, SpecError
 
 # Loose enough for a matrix that was inverted in single precision.
@@ -64,11 +65,10 @@ def _factor(value: object, name: str, dim: int) -> NDArray[np.float64]:
 
 def _load(value: object, name: str, dim: int) -> NDArray[np.float64]:
     if isinstance(value, str | os.PathLike):
-        source = open_source(path_name(value, SourceError))
+        source = open_source(path_name(value, SourceError), dim)
     else:
         source = open_array(value, name, dim, SpecError)
-    if (source.count, source.width) != (dim, dim):
-        raise SpecError(
-            f"{name} must be {dim} by {dim} to match dim, not {source.count} by {source.width}"
-        )
-    return np.concatenate(list(source.chunks()), dtype=np.float64)
+    count, width = source.exact_count(), source.width or 0
+    if (count, width) != (dim, dim):
+        raise SpecError(f"{name} must be {dim} by {dim} to match dim, not {count} by {width}")
+    return np.concatenate([core_rows(good(record).rows) for record in source.read()], dtype=float)

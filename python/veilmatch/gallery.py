@@ -1,20 +1,23 @@
 """A gallery of templates, split between two servers."""
 
+import dataclasses
 import os
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Self
-
-from numpy.typing import ArrayLike
+from contextlib import suppress
+from typing import Any, Self, Unpack
 
 from . import _core, _enrollment
-from ._arguments import PathName, choice, path_name, positive_count
+from ._arguments import PathName, choice, optional_real, optional_whole, path_name, positive_count
 from ._ids import Id, id_faults, id_list, id_text, is_id, require_valid, valid_id
+from ._intake import Intake
+from ._labelling import Refusals
 from ._naming import name_rows
+from ._outgrown import bound_warning
 from ._screening import all_rows, one_row
-from ._sources import Rows, Templates, open_sources
-from .errors import Error, UsageError
+from ._sources import Rows, Templates
+from .errors import Error, SpecError, UsageError
 from .results import Cost, EnrollmentReport, Identification, SealedVerification, Verification
-from .spec import Spec
+from .spec import Spec, SpecKeywords, weights_path
 
 _REVEALS = ["ids"]
 
@@ -23,53 +26,41 @@ class Gallery:
     """Enrolled templates that can be searched without any one server seeing them.
 
     Get one from `create` or `open`. Threads and processes may share a gallery. Wherever templates
-    or probes are taken, give an array, the path of a file or folder, or a list of paths.
+    or probes are taken, give an array, the path of a file or folder, or a list of paths. A gallery
+    with a model also takes its photos or recordings. For those, `weights` is the model's file or
+    folder of weights, and `largest_face` takes the largest of several faces instead of refusing.
     """
 
-    def __init__(self, core: _core.Gallery, path: str | None = None) -> None:
+    def __init__(
+        self, core: _core.Gallery, path: str | None = None, weights: str | None = None
+    ) -> None:
         if not isinstance(core, _core.Gallery):
             raise UsageError("use Gallery.create(path, ...) or Gallery.open(path)")
         self._handle: _core.Gallery | None = core
         self._path = path
-        self._spec = Spec._wrap(core.spec)
+        self._weights = weights
+        self._last_spec = core.spec
 
     @classmethod
-    def create(
-        cls,
-        path: PathName | None,
-        *,
-        dim: int,
-        metric: str,
-        min_similarity: float | None = None,
-        max_distance: float | None = None,
-        max_norm: float | None = None,
-        covariance: ArrayLike | PathName | None = None,
-        inverse_covariance: ArrayLike | PathName | None = None,
-    ) -> Self:
+    def create(cls, path: PathName | None, **keywords: Unpack[SpecKeywords]) -> Self:
         """Makes an empty gallery in the folder `path`, or in memory if that is None.
 
-        The keywords are those of `Spec`, and cannot be changed afterwards.
+        The keywords are those of `Spec`: a `model`, or else `dim`, `metric` and a bound. Only the
+        bound can be changed afterwards.
         """
         folder = None if path is None else path_name(path)
-        spec = Spec(
-            dim=dim,
-            metric=metric,
-            min_similarity=min_similarity,
-            max_distance=max_distance,
-            max_norm=max_norm,
-            covariance=covariance,
-            inverse_covariance=inverse_covariance,
-        )
-        return cls(_core.Gallery.create(folder, spec._compiled), folder)
+        spec = Spec(**keywords)
+        return cls(_core.Gallery.create(folder, spec._compiled), folder, spec._weights)
 
     @classmethod
-    def open(cls, path: PathName) -> Self:
+    def open(cls, path: PathName, *, weights: PathName | None = None) -> Self:
         """Opens the embedded gallery in the folder `path`, or a deployed one by its client.toml."""
-        name = path_name(path)
-        return cls(_core.Gallery.open(name), name)
+        name, chosen = path_name(path), weights_path(weights)
+        return cls(_core.Gallery.open(name), name, chosen)
 
     def close(self) -> None:
         """Releases the gallery's files and prepared searches. Closing twice is harmless."""
+        self._last_spec = self.spec._compiled
         self._handle = None
 
     def __enter__(self) -> Self:
@@ -80,7 +71,9 @@ class Gallery:
 
     @property
     def spec(self) -> Spec:
-        return self._spec
+        """With the bound as of the servers' last answer to this object."""
+        handle = self._handle
+        return Spec._wrap(self._last_spec if handle is None else handle.spec, self._weights)
 
     @property
     def servers(self) -> list[str] | None:
@@ -95,14 +88,17 @@ class Gallery:
         append: bool = False,
         replace: bool = False,
         skip_existing: bool = False,
+        weights: PathName | None = None,
+        largest_face: bool = False,
         on_error: Callable[[Error], object] | None = None,
         progress: bool = False,
     ) -> EnrollmentReport:
         """Adds templates, streaming them, as one all-or-nothing change.
 
-        `ids` is one id that owns every row, one id for each row, the `Path` of a file of ids, or
-        None to take them from the files. An id may repeat, to give it several templates. One that
-        is already enrolled is an error, unless `append`, `replace` or `skip_existing` is set.
+        `ids` is one id that owns every row, one id for each row (or photo, or recording), the
+        `Path` of a file of ids, or None to take them from the files. An id may repeat, to give it
+        several templates. One that is already enrolled is an error, unless `append`, `replace` or
+        `skip_existing` is set.
 
         Any bad row raises and changes nothing. With `on_error`, the error of each bad row or file
         goes to that function instead, and the rest are enrolled. `progress` shows a bar on stderr
@@ -110,24 +106,71 @@ class Gallery:
         """
         core = self._live
         existing = _enrollment.existing_policy(append, replace, skip_existing)
-        if not (on_error is None or callable(on_error)):
-            raise UsageError("on_error must be a function that takes an error, such as print")
-        items = name_rows(ids, open_sources(templates, "templates", self.spec.dim))
-        return _enrollment.enroll(core, items, existing, on_error, progress)
+        refusals, intake = Refusals(on_error), Intake.of(self.spec, weights, largest_face)
+        named = refusals.usable(name_rows(ids, intake.open(templates, "templates")))
+        report = _enrollment.enroll(core, intake, named, existing, refusals, progress)
+        if self.spec.model or self.spec.gallery_size:
+            # The enrolment is made, and must not seem to have failed for want of advice.
+            with suppress(Error):
+                held = core.summary()["templates"]
+                return dataclasses.replace(report, warning=bound_warning(self.spec, held))
+        return report
 
-    def identify(self, probe: Templates, *, reveal: str = "ids") -> Identification:
+    def identify(
+        self,
+        probe: Templates,
+        *,
+        reveal: str = "ids",
+        weights: PathName | None = None,
+        largest_face: bool = False,
+    ) -> Identification:
         """Finds every id that has a template matching one probe."""
-        return self._identify(one_row(self._spec._compiled, probe, "probe"), reveal)[0]
+        return self._identify(self._probe(probe, weights, largest_face), reveal)[0]
 
-    def identify_many(self, probes: Templates, *, reveal: str = "ids") -> list[Identification]:
-        """`identify` for each row of `probes`, in one pass over the gallery."""
-        return self._identify(all_rows(self._spec._compiled, probes, "probes"), reveal)
+    def identify_many(
+        self,
+        probes: Templates,
+        *,
+        reveal: str = "ids",
+        weights: PathName | None = None,
+        largest_face: bool = False,
+        progress: bool = False,
+    ) -> list[Identification]:
+        """`identify` for each row, photo or recording of `probes`, in one pass over the gallery."""
+        intake = Intake.of(self.spec, weights, largest_face)
+        rows = all_rows(self.spec, intake, probes, "probes", progress=progress)
+        return self._identify(rows, reveal)
 
-    def verify(self, id: Id, probe: Templates) -> Verification:
+    def verify(
+        self,
+        id: Id,
+        probe: Templates,
+        *,
+        weights: PathName | None = None,
+        largest_face: bool = False,
+    ) -> Verification:
         """Decides whether one probe matches any template of `id`. An unknown id is an error."""
         core, text = self._live, valid_id(id)
-        match, cost = core.verify(text, one_row(self._spec._compiled, probe, "probe"))
+        match, cost = core.verify(text, self._probe(probe, weights, largest_face))
         return Verification(match, Cost._from_core(cost))
+
+    def set_bound(
+        self,
+        *,
+        min_similarity: float | None = None,
+        max_distance: float | None = None,
+        gallery_size: int | None = None,
+    ) -> None:
+        """Changes the bound, keeping every template. A deployed gallery needs the admin role.
+
+        `gallery_size` is how many templates the new bound was chosen for. Without it, none is
+        recorded.
+        """
+        self._live.set_bound(
+            optional_real(min_similarity, "min_similarity", SpecError),
+            optional_real(max_distance, "max_distance", SpecError),
+            optional_whole(gallery_size, "gallery_size", SpecError, least=1),
+        )
 
     def challenge(self, id: Id) -> str:
         """Starts a sealed verification of `id` on a deployed gallery.
@@ -176,13 +219,14 @@ class Gallery:
 
     def info(self) -> dict[str, Any]:
         """The gallery's contents, spec and settings, as `veilmatch info --json` prints them."""
-        servers = self.servers
+        servers, summary = self.servers, self._live.summary()
         return {
             "path": self._path,
             "mode": "embedded" if servers is None else "deployed",
             "servers": servers,
-            **self._live.summary(),
+            **summary,
             **self.spec.as_dict(),
+            "warning": bound_warning(self.spec, summary["templates"]),
             "format_version": _core.FORMAT_VERSION,
             "kernel": _core.kernel(),
             "threads": _core.threads(),
@@ -224,6 +268,9 @@ class Gallery:
         if handle is None:
             raise UsageError("the gallery is closed; open it again with Gallery.open")
         return handle
+
+    def _probe(self, probe: Templates, weights: PathName | None, largest_face: bool) -> Rows:
+        return one_row(self.spec, Intake.of(self.spec, weights, largest_face), probe, "probe")
 
     def _identify(self, probes: Rows, reveal: str) -> list[Identification]:
         choice(reveal, "reveal", _REVEALS, UsageError)

@@ -3,18 +3,33 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from ._arguments import PathName
+from ._intake import Intake
 from ._screening import all_rows, one_row
 from ._sources import Templates
 from .spec import Spec, compiled
 
 
-def decide(spec: Spec, probe: Templates, templates: Templates) -> NDArray[np.bool_]:
-    """Whether `probe` matches each row of `templates`. A gallery's decision always equals this."""
-    core = compiled(spec)
-    return core.decide(one_row(core, probe, "probe"), all_rows(core, templates, "templates"))
+def decide(
+    spec: Spec,
+    probe: Templates,
+    templates: Templates,
+    *,
+    weights: PathName | None = None,
+    largest_face: bool = False,
+) -> NDArray[np.bool_]:
+    """Whether `probe` matches each row of `templates`. A gallery's decision always equals this.
+
+    A photo or recording among `templates` gives the rows that enrolling it would.
+    """
+    core, intake = compiled(spec), Intake.of(spec, weights, largest_face)
+    row = one_row(spec, intake, probe, "probe")
+    return core.decide(row, all_rows(spec, intake, templates, "templates", enrolling=True))
 
 
-def quantize(spec: Spec, templates: Templates) -> NDArray[np.int32]:
+def quantize(
+    spec: Spec, templates: Templates, *, weights: PathName | None = None, largest_face: bool = False
+) -> NDArray[np.int32]:
     """The integers that stand for `templates` in a gallery, with shape (rows, dim)."""
-    core = compiled(spec)
-    return core.quantize(all_rows(core, templates, "templates"))
+    core, intake = compiled(spec), Intake.of(spec, weights, largest_face)
+    return core.quantize(all_rows(spec, intake, templates, "templates", enrolling=True))

@@ -101,7 +101,9 @@ class SealedVerification:
 class EnrollmentReport:
     #: Templates added.
     enrolled: int
-    #: Templates left out by `skip_existing`.
+    #: Rows, photos and recordings left out by `skip_existing`.
     skipped: int
     #: Bad items handed to `on_error`: rows, and files that could not be used at all.
     refused: int
+    #: Advice to calibrate, if the gallery has now outgrown its bound.
+    warning: str | None = None

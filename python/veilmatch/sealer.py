@@ -3,6 +3,7 @@
 from . import _core
 from ._arguments import PathName, path_name, text
 from ._ids import Id, id_text
+from ._intake import Intake
 from ._screening import one_row
 from ._sources import Templates
 from .spec import Spec
@@ -26,13 +27,21 @@ class Sealer:
     def spec(self) -> Spec:
         return self._spec
 
-    def seal(self, challenge: str, probe: Templates, *, id: Id) -> bytes:
+    def seal(
+        self,
+        challenge: str,
+        probe: Templates,
+        *,
+        id: Id,
+        weights: PathName | None = None,
+        largest_face: bool = False,
+    ) -> bytes:
         """The envelope for `Gallery.verify_sealed` that answers one `Gallery.challenge`.
 
         `id` is who the device's user claims to be. A challenge for anyone else is refused, or the
         back end could choose whom the probe is compared with.
         """
-        row = one_row(self._spec._compiled, probe, "probe")
+        row = one_row(self._spec, Intake.of(self._spec, weights, largest_face), probe, "probe")
         return self._handle.seal(text(id_text(id), "id"), text(challenge, "challenge"), row)
 
     def __repr__(self) -> str:

@@ -1,59 +1,134 @@
 """What a gallery compares, and what counts as a match."""
 
-from typing import Any, Self
+import os
+from pathlib import Path
+from typing import Any, Self, TypedDict
 
 from numpy.typing import ArrayLike
 
 from . import _core
-from ._arguments import PathName, choice, optional_real, whole_number
+from ._arguments import (
+    PathName,
+    choice,
+    optional_real,
+    optional_whole,
+    path_name,
+    whole_number,
+)
+from ._models import find
+from ._models.model import Model
+from ._text import printable
 from ._whitening import whitening
-from .errors import SpecError, UsageError
+from .errors import ModelError, SpecError, UsageError
 
-_GIVEN = ("dim", "metric", "min_similarity", "max_distance", "max_norm")
+_GIVEN = (
+    "model",
+    "dim",
+    "metric",
+    "min_similarity",
+    "max_distance",
+    "gallery_size",
+    "max_norm",
+    "min_overlap",
+    "max_shift",
+)
 _DERIVED = ("norm_limit", "scale", "ring_bits", "comparison_bits", "rounding_bound", "record_bytes")
+_SIMILARITIES = ("cosine", "inner-product")
+_UNBOUNDED_LENGTHS = ("inner-product", "euclidean")
+
+
+class SpecKeywords(TypedDict, total=False):
+    """The keywords of `Spec`, for functions that pass them on."""
+
+    model: PathName | None
+    weights: PathName | None
+    dim: int | None
+    metric: str | None
+    min_similarity: float | None
+    max_distance: float | None
+    gallery_size: int | None
+    max_norm: float | None
+    covariance: ArrayLike | PathName | None
+    inverse_covariance: ArrayLike | PathName | None
+    min_overlap: int | None
+    max_shift: int | None
 
 
 class Spec:
     """A dimension, a metric and an inclusive bound, with the encoding that follows from them.
 
+    A `model` brings all three, though the metric and the bound may be overridden. `weights` is its
+    file or folder of weights, if they are not in the usual places; a gallery does not record it.
+
     `cosine` and `inner-product` take `min_similarity`. `euclidean` (not squared), `hamming` (in
-    bits) and `mahalanobis` take `max_distance`; the last also takes `covariance` or
-    `inverse_covariance`, as an array or a .npy file. `max_norm` promises that no template is
-    longer, which may halve the storage. A spec is immutable.
+    bits), `masked-hamming` (a fraction) and `mahalanobis` take `max_distance`. `gallery_size` is
+    how many templates the bound was chosen for.
+
+    `mahalanobis` also takes `covariance` or `inverse_covariance`, as an array or a file, and
+    `masked-hamming` takes `min_overlap` in bits and `max_shift` in columns. `max_norm` promises
+    that no template is longer, which may halve the storage. A spec is immutable.
     """
 
-    __slots__ = ("_compiled",)
+    __slots__ = ("_compiled", "_weights")
 
     def __init__(
         self,
         *,
-        dim: int,
-        metric: str,
+        model: PathName | None = None,
+        weights: PathName | None = None,
+        dim: int | None = None,
+        metric: str | None = None,
         min_similarity: float | None = None,
         max_distance: float | None = None,
+        gallery_size: int | None = None,
         max_norm: float | None = None,
         covariance: ArrayLike | PathName | None = None,
         inverse_covariance: ArrayLike | PathName | None = None,
+        min_overlap: int | None = None,
+        max_shift: int | None = None,
     ) -> None:
+        self._weights = weights_path(weights)
+        found = None if model is None else model_of(model, self._weights)
+        if found:
+            dim = _model_dim(found, dim)
+            metric = _model_metric(found, max_distance) if metric is None else metric
+        elif weights is not None:
+            raise SpecError("weights belong to a model; name the model too")
+        elif dim is None or metric is None:
+            raise SpecError("name a model, or else give dim and a metric")
+
         dim = whole_number(dim, "dim", SpecError)
         metric = choice(metric, "metric", _core.METRICS, SpecError)
+        if found and min_similarity is None and max_distance is None:
+            min_similarity, max_distance = _model_bound(found, metric)
+        if found and max_norm is None and metric in _UNBOUNDED_LENGTHS:
+            max_norm = found.max_norm
         whitened = metric == "mahalanobis"
         if not whitened and (covariance is not None or inverse_covariance is not None):
             raise SpecError(f"{metric} takes neither covariance nor inverse_covariance")
         self._compiled = _core.Spec(
+            model=found.name if found else None,
             dim=dim,
             metric=metric,
             min_similarity=optional_real(min_similarity, "min_similarity", SpecError),
             max_distance=optional_real(max_distance, "max_distance", SpecError),
+            gallery_size=optional_whole(gallery_size, "gallery_size", SpecError, least=1),
             max_norm=optional_real(max_norm, "max_norm", SpecError),
             whitening=whitening(dim, covariance, inverse_covariance) if whitened else None,
+            min_overlap=optional_whole(min_overlap, "min_overlap", SpecError, least=1),
+            max_shift=optional_whole(max_shift, "max_shift", SpecError, least=0),
         )
 
     @classmethod
-    def _wrap(cls, core: _core.Spec) -> Self:
+    def _wrap(cls, core: _core.Spec, weights: str | None = None) -> Self:
         spec = cls.__new__(cls)
-        spec._compiled = core
+        spec._compiled, spec._weights = core, weights
         return spec
+
+    @property
+    def model(self) -> str | None:
+        """The name of the model whose templates these are, if one was given."""
+        return self._compiled.model
 
     @property
     def dim(self) -> int:
@@ -71,6 +146,21 @@ class Spec:
     @property
     def max_distance(self) -> float | None:
         return self._compiled.max_distance
+
+    @property
+    def gallery_size(self) -> int | None:
+        """How many templates the bound was chosen for, if that was given."""
+        return self._compiled.gallery_size
+
+    @property
+    def min_overlap(self) -> int | None:
+        """For `masked-hamming`, the fewest bits that must be usable in both codes."""
+        return self._compiled.min_overlap
+
+    @property
+    def max_shift(self) -> int | None:
+        """For `masked-hamming`, by how many columns a probe is shifted each way."""
+        return self._compiled.max_shift
 
     @property
     def secret_bound(self) -> bool:
@@ -126,3 +216,40 @@ def compiled(spec: object) -> _core.Spec:
     if not isinstance(spec, Spec):
         raise UsageError(f"spec must be a Spec, such as gallery.spec, not {type(spec).__name__}")
     return spec._compiled
+
+
+def weights_path(weights: PathName | None) -> str | None:
+    """Absolute, since it is kept for later, when the working directory may be another."""
+    return None if weights is None else str(Path(path_name(weights)).absolute())
+
+
+def model_of(model: object, weights: str | None) -> Model:
+    if not isinstance(model, str | os.PathLike):
+        raise ModelError(f"a model must be a name or a path, not {type(model).__name__}")
+    return find(path_name(model, ModelError), weights)
+
+
+def _model_dim(model: Model, dim: int | None) -> int:
+    if dim is not None and whole_number(dim, "dim", SpecError) != model.dim:
+        raise SpecError(f"{printable(model.name)} has dimension {model.dim}; leave dim out")
+    return model.dim
+
+
+def _model_metric(model: Model, max_distance: float | None) -> str:
+    """A model's own metric, unless a distance was given and only another of its metrics is one."""
+    if max_distance is None:
+        return model.metric
+    metrics = (model.metric, *dict(model.other_bounds))
+    return next((metric for metric in metrics if metric not in _SIMILARITIES), model.metric)
+
+
+def _model_bound(model: Model, metric: str) -> tuple[float | None, float | None]:
+    """The usual `min_similarity` and `max_distance`."""
+    bound = model.bound if metric == model.metric else dict(model.other_bounds).get(metric)
+    if bound is None:
+        keyword = "min_similarity" if metric in _SIMILARITIES else "max_distance"
+        raise SpecError(
+            f"{printable(model.name)} has no usual bound under {metric}; give {keyword}, "
+            "which `veilmatch calibrate` can find from labelled samples"
+        )
+    return (bound, None) if metric in _SIMILARITIES else (None, bound)

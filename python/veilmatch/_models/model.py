@@ -40,7 +40,12 @@ class Model:
     bound: float | None
     #: What it reads. None for a model that runs elsewhere, whose embeddings users bring.
     medium: Medium | None = None
-    #: Imports the libraries and finds the weights, or raises a `ModelError` with the remedy.
+    #: Imports the libraries and finds the weights, or raises a `ModelError` with the remedy. It is
+    #: sent to workers, so it must be picklable.
     load: Callable[[Options], Extractor] | None = None
     #: Measured pairs of a bound and its false-match rate, from the loosest to the strictest.
     false_match_rates: tuple[tuple[float, float], ...] = ()
+    #: The usual bound under other metrics than its own.
+    other_bounds: tuple[tuple[str, float], ...] = ()
+    #: No template is longer than this, if that is known.
+    max_norm: float | None = None

@@ -1,6 +1,6 @@
-"""Turning what users bring (arrays, files and folders) into streams of rows.
+"""Turning what users bring (arrays, files and folders) into streams of records.
 
-Nothing here needs the compiled core. To add a file format, see `formats`.
+Nothing here needs the compiled core. To add a file format, see `readers`.
 """
 
 import os
@@ -10,34 +10,42 @@ from typing import TypeAlias
 from numpy.typing import ArrayLike
 
 from .._arguments import PathName, path_name
-from ..errors import SourceError, TemplateError
+from ..errors import SourceError
 from .arrays import open_array
+from .batch import BadRecord, Batch
 from .folders import open_path
-from .source import Rows, Source, Unusable
+from .source import Record, Rows, Source, Unusable
 
-__all__ = ["Rows", "Source", "Templates", "Unusable", "open_sources"]
+__all__ = [
+    "BadRecord",
+    "Batch",
+    "Record",
+    "Rows",
+    "Source",
+    "Templates",
+    "Unusable",
+    "is_paths",
+    "open_sources",
+]
 
 Templates: TypeAlias = ArrayLike | PathName | Sequence[PathName]
 
 
-def open_sources(value: Templates, name: str, dim: int) -> list[Source | Unusable]:
-    """The sources in an array, a path or a list of paths, each with rows of `dim` entries.
+def open_sources(value: Templates, name: str, dim: int | None) -> list[Source | Unusable]:
+    """The sources in an array, a path or a list of paths. Only the start of each file is read.
 
-    Only headers are read. `name` is what messages call an array.
+    `name` is what messages call an array, and `dim` the width to expect of rows, if it is known.
     """
-    parts = value if isinstance(value, list | tuple) else [value]
-    if parts and all(isinstance(part, str | os.PathLike) for part in parts):
-        found = [source for part in parts for source in open_path(path_name(part, SourceError))]
-        return [_fitted(source, dim) for source in found]
-    source = open_array(value, name, dim)
-    source.require_width(dim)
-    return [source]
+    if not is_paths(value):
+        return [open_array(value, name, dim)]
+    paths = [path_name(part, SourceError) for part in _parts(value)]
+    return [source for path in paths for source in open_path(path, dim)]
 
 
-def _fitted(source: Source | Unusable, dim: int) -> Source | Unusable:
-    if isinstance(source, Source):
-        try:
-            source.require_width(dim)
-        except TemplateError as error:
-            return Unusable(source.name, error)
-    return source
+def is_paths(value: object) -> bool:
+    parts = _parts(value)
+    return bool(parts) and all(isinstance(part, str | os.PathLike) for part in parts)
+
+
+def _parts(value: object) -> Sequence[object]:
+    return value if isinstance(value, list | tuple) else [value]

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import Error, TemplateError
-from .source import Source, table_shape
+from .source import Source, table_shape, table_source
 
 
 def _as_array(value: object, name: str, error: type[Error]) -> NDArray[Any]:
@@ -21,14 +21,18 @@ def _as_array(value: object, name: str, error: type[Error]) -> NDArray[Any]:
         raise error(f"{name}: must be numbers, in rows of equal length ({cause})") from cause
 
 
-def open_array(value: object, name: str, dim: int, error: type[Error] = TemplateError) -> Source:
+def open_array(
+    value: object, name: str, dim: int | None, error: type[Error] = TemplateError
+) -> Source:
     array = _as_array(value, name, error)
     # An empty list has no width of its own.
-    shape = (0, dim) if array.shape == (0,) else array.shape
+    shape = (0, dim or 1) if array.shape == (0,) else array.shape
     count, width = table_shape(name, shape, array.dtype, error)
+    if width == 0:
+        raise error(f"{name}: its rows are empty")
     table = array.reshape(count, width)
 
     def read(step: int) -> Iterator[NDArray[Any]]:
         return (table[start : start + step] for start in range(0, count, step))
 
-    return Source(name, count, width, array.dtype, read)
+    return table_source(name, (count, width), array.dtype, read)

@@ -1,4 +1,4 @@
-"""Finding the files of embeddings in a folder."""
+"""Finding the files of input in a folder."""
 
 import os
 from collections.abc import Iterator
@@ -6,32 +6,40 @@ from dataclasses import replace
 
 from .._text import printable
 from ..errors import Error, LimitError, SourceError
-from .formats import SUFFIXES, is_stray, open_source
+from .formats import open_found, open_source
 from .source import Source, Unusable, read_failure
 
 MAX_DEPTH = 32
 
+# What archivers, file servers and Windows leave behind. Some hold thumbnails of the photos.
+_CLUTTER = {"__macosx", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"}
 
-def open_path(path: str) -> list[Source | Unusable]:
+
+def open_path(path: str, dim: int | None) -> list[Source | Unusable]:
     """The file at `path`, or the files under it in order of name."""
-    found = list(_visit(path, ancestors=()))
+    found = list(_visit(path, dim, ancestors=()))
     if found:
         return found
-    return [Unusable(path, SourceError(f"{printable(path)}: holds no {SUFFIXES} files"))]
+    problem = "holds no embeddings, photos or recordings"
+    return [Unusable(path, SourceError(f"{printable(path)}: {problem}"))]
 
 
-def _visit(path: str, ancestors: tuple[str, ...]) -> Iterator[Source | Unusable]:
+def _visit(path: str, dim: int | None, ancestors: tuple[str, ...]) -> Iterator[Source | Unusable]:
     try:
         # Unlike `Path.is_dir` this never raises; opening the file then says what is wrong.
         if os.path.isdir(path):  # noqa: PTH112
-            yield from _visit_folder(path, ancestors)
-        elif not (ancestors and is_stray(path)):
-            yield replace(open_source(path), depth=len(ancestors))
+            yield from _visit_folder(path, dim, ancestors)
+        elif not ancestors:
+            yield open_source(path, dim)
+        elif source := open_found(path, dim):
+            yield replace(source, depth=len(ancestors))
     except Error as error:
         yield Unusable(path, error)
 
 
-def _visit_folder(path: str, ancestors: tuple[str, ...]) -> Iterator[Source | Unusable]:
+def _visit_folder(
+    path: str, dim: int | None, ancestors: tuple[str, ...]
+) -> Iterator[Source | Unusable]:
     real_path = os.path.realpath(path)
     if real_path in ancestors:
         raise SourceError(f"{printable(path)}: links to a folder that holds it; remove the link")
@@ -39,8 +47,12 @@ def _visit_folder(path: str, ancestors: tuple[str, ...]) -> Iterator[Source | Un
         raise LimitError(f"{printable(path)}: folders may be nested at most {MAX_DEPTH} deep")
     try:
         with os.scandir(path) as entries:
-            children = sorted(entry.path for entry in entries if not entry.name.startswith("."))
+            children = sorted(entry.path for entry in entries if not _is_clutter(entry.name))
     except OSError as cause:
         raise read_failure(path, cause) from cause
     for child in children:
-        yield from _visit(child, (*ancestors, real_path))
+        yield from _visit(child, dim, (*ancestors, real_path))
+
+
+def _is_clutter(name: str) -> bool:
+    return name.startswith(".") or name.lower() in _CLUTTER

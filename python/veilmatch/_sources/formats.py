@@ -1,56 +1,136 @@
-"""The table of file formats. A new reader needs only a row here."""
+"""Telling what a file holds, by its content. Its name only says what it claims to hold."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
+from functools import partial
+from pathlib import PurePath
 
+from .._models import audio, images
+from .._models.model import Medium
 from .._text import printable
-from ..errors import SourceError
+from ..errors import Error, SourceError
 from . import npy, npz
-from .source import Source, open_file
+from .batch import BadRecord, Batch
+from .readers import READERS, Reader
+from .source import Source, open_file, size
 
-_HEAD_BYTES = 16
+_HEAD_BYTES = 4096
+# Notes and lists of ids have these names as often as embeddings do.
+_VAGUE_SUFFIXES = {".txt", ".text"}
+# A line of prose may parse as a few numbers. No model's embeddings are as short as that.
+_LEAST_PLAUSIBLE_WIDTH = 16
 
 
 @dataclass(frozen=True)
-class Format:
-    suffix: str
-    magics: tuple[bytes, ...]
-    open: Callable[[str], Source]
-    #: Whether unrelated files start the same way, as office documents are zip archives.
-    shares_magic: bool = False
+class _Samples:
+    medium: Medium
+    noun: str
+    suffixes: tuple[str, ...]
+    recognises: Callable[[bytes], bool]
 
 
-FORMATS = (
-    Format(".npy", (npy.MAGIC,), npy.open_npy),
-    Format(".npz", npz.MAGICS, npz.open_npz, shares_magic=True),
+_SAMPLES = (
+    _Samples("image", "a photo", tuple(images.SUFFIXES), images.is_image),
+    _Samples("audio", "a recording", tuple(audio.SUFFIXES), audio.is_audio),
 )
-SUFFIXES = " or ".join(format.suffix for format in FORMATS)
+NOUNS = {kind.medium: kind.noun for kind in _SAMPLES}
+
+_ARRAY_SUFFIXES = {".npy", ".npz"}
+_BINARY_SUFFIXES = _ARRAY_SUFFIXES.union(*(kind.suffixes for kind in _SAMPLES))
+_CLAIMS = _BINARY_SUFFIXES.union(*(reader.suffixes for reader in READERS)) - _VAGUE_SUFFIXES
 
 
-def open_source(path: str) -> Source:
-    """Reads the header of one file, whose format is told by its content."""
-    format = _detect(path)
-    if format is None:
-        raise SourceError(
-            f"{printable(path)}: is not a {SUFFIXES} file; "
-            "write the embeddings with numpy.save or numpy.savez"
-        )
-    return format.open(path)
+def open_source(path: str, dim: int | None) -> Source:
+    """Opens a file that is meant to be input, or raises."""
+    head, suffix = _head(path), _suffix(path)
+    if head.startswith(npz.MAGICS):
+        return npz.open_npz(path)
+    if source := _by_content(path, head, dim, sure=suffix not in _BINARY_SUFFIXES):
+        return source
+
+    kind = next((kind for kind in _SAMPLES if suffix in kind.suffixes), None)
+    if not head:
+        problem = "is empty"
+    elif kind:
+        problem = f"is not {kind.noun} in a known format, despite its name; export it again"
+    elif suffix in _ARRAY_SUFFIXES:
+        problem = "is not a .npy or .npz file, despite its name; write it with numpy.save"
+    else:
+        problem = "is not embeddings, a photo or a recording in a known format"
+    error = SourceError(f"{printable(path)}: {problem}")
+    if kind is None:
+        raise error
+    # It stands for one sample, so a list of ids still lines up with the files after it.
+    return Source(path, [BadRecord(error, 0)].__iter__, 1, named_by_stem=True)
 
 
-def is_stray(path: str) -> bool:
-    """Whether a file that was found in a folder neither claims to hold embeddings nor does."""
-    if any(Path(path).suffix.lower() == format.suffix for format in FORMATS):
-        return False
+def open_found(path: str, dim: int | None) -> Source | None:
+    """Opens a file in a folder, unless it is a stray, which neither claims to be input nor is."""
+    if _suffix(path) in _CLAIMS:
+        return open_source(path, dim)
     try:
-        format = _detect(path)
+        head = _head(path)
     except SourceError:
-        return True
-    return format is None or format.shares_magic
+        return None
+    # Not as an .npz: office documents are zip archives too.
+    return _by_content(path, head, dim, sure=False)
 
 
-def _detect(path: str) -> Format | None:
+def _by_content(path: str, head: bytes, dim: int | None, *, sure: bool) -> Source | None:
+    """Unless the caller is `sure` that it is input, text counts only if it gives fitting rows."""
+    if head.startswith(npy.MAGIC):
+        return npy.open_npy(path)
+    reader = next((reader for reader in READERS if reader.recognises(head)), None)
+    claimed = next((reader for reader in READERS if _suffix(path) in reader.suffixes), None)
+    # A table may start as a sample does: with the id "P5", or with UTF-16's mark.
+    if not (reader and claimed):
+        for kind in _SAMPLES:
+            if kind.recognises(head):
+                return Source(path, [].__iter__, 1, medium=kind.medium, named_by_stem=True)
+    # The reader that the name suggests can best say what is wrong with the file.
+    reader = reader or (claimed if sure and head else None)
+    if reader is None:
+        return None
+    try:
+        source = _open_with(reader, path, dim)
+    except Error:
+        if sure:
+            raise
+        return None
+    fits = source.width is not None and (
+        source.width == dim or source.width >= _LEAST_PLAUSIBLE_WIDTH
+    )
+    return source if sure or fits else None
+
+
+def _open_with(reader: Reader, path: str, dim: int | None) -> Source:
+    """Reads far enough to know how the records are named, and whether there is only one."""
+    read = partial(reader.read, path, dim)
+    batches: list[Batch] = []
+    count: int | None = None
+    seen, has_ids = 0, False
+    for record in read():
+        seen += size(record)
+        has_ids |= (record.ids if isinstance(record, Batch) else record.id) is not None
+        if isinstance(record, Batch):
+            batches.append(record)
+            if len(batches) == 2:
+                break
+    else:
+        count = seen
+    if count == 0:
+        raise SourceError(f"{printable(path)}: holds no embeddings")
+    if not batches:
+        return Source(path, read, count, has_ids=has_ids, named_by_stem=True)
+    typical = next((batch for batch in batches if batch.rows.shape[1] == dim), batches[0])
+    width = typical.rows.shape[1]
+    return Source(path, read, count, width, has_ids, typical.model, named_by_stem=True)
+
+
+def _head(path: str) -> bytes:
     with open_file(path) as file:
-        head = file.read(_HEAD_BYTES)
-    return next((format for format in FORMATS if head.startswith(format.magics)), None)
+        return file.read(_HEAD_BYTES)
+
+
+def _suffix(path: str) -> str:
+    return PurePath(path).suffix.lower()

@@ -8,7 +8,7 @@ import math
 import re
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import IO, Any, TypeAlias
 
@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from .._text import printable
 from ..errors import SourceError
-from .source import Source, file_size, open_file, table_shape
+from .source import Source, file_size, open_file, table_shape, table_source
 
 MAGIC = b"\x93NUMPY"
 MAX_HEADER_BYTES = 10_000
@@ -149,6 +149,6 @@ def _open_plain(path: str) -> Iterator[tuple[IO[bytes], int]]:
 
 def open_npy(path: str) -> Source:
     array = StoredArray.in_file(path)
-    count, width = array.table_shape()
-    read = partial(array.read, count, width)
-    return Source(path, count, width, array.header.dtype, read, named_by_stem=True)
+    shape = array.table_shape()
+    source = table_source(path, shape, array.header.dtype, partial(array.read, *shape))
+    return replace(source, named_by_stem=True)

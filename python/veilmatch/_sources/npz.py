@@ -2,8 +2,9 @@
 
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import IO, Any
 from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile
@@ -14,13 +15,14 @@ from .._text import counted, printable, quoted
 from ..errors import Error, SourceError
 from .id_files import count_ids, stream_ids
 from .npy import StoredArray
-from .source import CHUNK_BYTES, Source, open_file
+from .source import CHUNK_BYTES, Source, open_file, table_source
 
 # An archive with members, and an empty one.
 MAGICS = (b"PK\3\4", b"PK\5\6")
 
 _ROWS = "embeddings"
 _IDS = ("ids", "labels")
+_MODEL = "model"
 _MOST_NAMES_SHOWN = 6
 
 # What `zipfile` raises for a damaged or encrypted archive.
@@ -41,25 +43,37 @@ def open_npz(path: str) -> Source:
 
     rows_key = _rows_key(path, keys)
     rows = _member(path, rows_key)
-    count, width = rows.table_shape()
+    shape = rows.table_shape()
     read = partial(_read_rows, path, rows_key, rows)
+    source = table_source(path, shape, rows.header.dtype, read, _ids(path, keys, shape[0]))
+    return replace(source, model=_model(path)) if _MODEL in keys else source
 
-    ids_key = next((key for key in _IDS if key in keys), None)
-    if ids_key is None:
-        return Source(path, count, width, rows.header.dtype, read)
-    ids = _member(path, ids_key)
+
+def _ids(path: str, keys: list[str], count: int) -> Callable[[], Iterator[str]] | None:
+    key = next((key for key in _IDS if key in keys), None)
+    if key is None:
+        return None
+    ids = _member(path, key)
     if count_ids(ids) != count:
         raise SourceError(
             f"{printable(ids.name)}: has {counted(count_ids(ids), 'id')} for "
             f"{counted(count, 'row')}; give one id for each row"
         )
-    return Source(path, count, width, rows.header.dtype, read, partial(stream_ids, ids))
+    return partial(stream_ids, ids)
+
+
+def _model(path: str) -> str | None:
+    array = _member(path, _MODEL)
+    if array.header.dtype.kind not in "SU" or count_ids(array) != 1:
+        raise SourceError(f"{printable(array.name)}: must be one text, the name of a model")
+    (name,) = stream_ids(array)
+    return name or None
 
 
 def _rows_key(path: str, keys: list[str]) -> str:
     if _ROWS in keys:
         return _ROWS
-    candidates = [key for key in keys if key not in _IDS]
+    candidates = [key for key in keys if key not in (*_IDS, _MODEL)]
     if len(candidates) == 1:
         return candidates[0]
     found = ", ".join(map(quoted, keys[:_MOST_NAMES_SHOWN])) or "no arrays"

@@ -1,4 +1,4 @@
-"""What every reader produces: a description of some rows, and a way to stream them."""
+"""A description of some records, and a way to stream them."""
 
 import math
 import os
@@ -6,17 +6,21 @@ import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .._models.model import Medium
 from .._text import printable
-from ..errors import Error, SourceError, TemplateError
+from ..errors import Error, SourceError
+from .batch import BadRecord, Batch
 
 # As the core takes them: two-dimensional, C-contiguous, aligned, in native byte order.
 Rows: TypeAlias = NDArray[np.float32] | NDArray[np.float64]
+Record: TypeAlias = Batch | BadRecord
 
 CHUNK_BYTES = 8 << 20
 MAX_CHUNK_ROWS = 65_536
@@ -24,43 +28,34 @@ MAX_CHUNK_ROWS = 65_536
 
 @dataclass(frozen=True)
 class Source:
-    """The rows of one file or array. It holds no file open, so a folder may have any number."""
+    """The records of one file or array. It holds no file open, so a folder may have any number."""
 
     #: The path as the user typed it, or the name of the argument that held the array.
     name: str
-    count: int
-    width: int
-    dtype: np.dtype[Any]
-    #: Streams the rows as stored, at most the given number at a time.
-    read: Callable[[int], Iterator[NDArray[Any]]]
-    #: Streams the file's own ids, one for each row, if it has any.
-    labels: Callable[[], Iterator[str]] | None = None
-    #: Whether the file's name is the id of a lone vector in it, as in `alice.npy`.
+    #: Streams the records from the start. A photo or recording has none until a model reads it.
+    read: Callable[[], Iterator[Record]]
+    #: How many records it has, good or bad. None for several, in a file too long to count cheaply.
+    count: int | None
+    #: Of its rows, if it has any.
+    width: int | None = None
+    has_ids: bool = False
+    #: The model that the file says made its rows.
+    model: str | None = None
+    #: Set for a photo or recording. That is one record, however many templates it gives.
+    medium: Medium | None = None
+    #: Whether the file's name is the id of a lone record in it, as in `alice.npy`.
     named_by_stem: bool = False
     #: How many levels inside a folder that the user gave: 1 for `FOLDER/x.npy`; else 0.
     depth: int = 0
 
-    @property
-    def chunk_rows(self) -> int:
-        row_bytes = self.width * _core_dtype(self.dtype).itemsize
-        return max(1, min(MAX_CHUNK_ROWS, CHUNK_BYTES // row_bytes))
+    def exact_count(self) -> int:
+        """`count`, even if that takes a pass over the file."""
+        return sum(map(size, self.read())) if self.count is None else self.count
 
-    def chunks(self) -> Iterator[Rows]:
-        """The rows as the core takes them, a few megabytes at a time."""
-        return map(_core_rows, self.read(self.chunk_rows))
-
-    def place(self, row: int) -> str:
+    def place(self, batch: Batch, at: int) -> str:
         """Where a row is, for a message."""
-        return f"{printable(self.name)}, row {row}"
-
-    def require_width(self, dim: int) -> None:
-        if self.width == dim:
-            return
-        advice = "transpose it" if self.count == dim else "check which model made it"
-        raise TemplateError(
-            f"{printable(self.name)}: its rows have dimension {self.width}, "
-            f"but the gallery has dimension {dim}; {advice}"
-        )
+        name = printable(self.name)
+        return name if self.medium else f"{name}, {batch.unit} {batch.places[at]}"
 
 
 @dataclass(frozen=True)
@@ -69,6 +64,37 @@ class Unusable:
 
     name: str
     error: Error
+
+
+def size(record: Record) -> int:
+    return len(record.rows) if isinstance(record, Batch) else 1
+
+
+def good(record: Record) -> Batch:
+    """For callers that stop at the first bad record."""
+    if isinstance(record, BadRecord):
+        raise record.error
+    return record
+
+
+def table_source(
+    name: str,
+    shape: tuple[int, int],
+    dtype: np.dtype[Any],
+    chunks: Callable[[int], Iterator[NDArray[Any]]],
+    ids: Callable[[], Iterator[str]] | None = None,
+) -> Source:
+    """A table of known shape, whose `chunks` streams at most the given number of rows at a time."""
+    count, width = shape
+
+    def read() -> Iterator[Batch]:
+        step = max(1, min(MAX_CHUNK_ROWS, CHUNK_BYTES // (width * _core_dtype(dtype).itemsize)))
+        labels = ids() if ids else None
+        for number, rows in enumerate(chunks(step)):
+            own = None if labels is None else list(islice(labels, len(rows)))
+            yield Batch(rows, own, range(number * step, number * step + len(rows)), "row")
+
+    return Source(name, read, count, width, has_ids=ids is not None)
 
 
 def table_shape(
@@ -90,7 +116,7 @@ def _core_dtype(stored: np.dtype[Any]) -> np.dtype[Any]:
     return np.dtype(np.float32 if stored.kind == "f" and stored.itemsize <= 4 else np.float64)
 
 
-def _core_rows(stored: NDArray[Any]) -> Rows:
+def core_rows(stored: NDArray[Any]) -> Rows:
     # What overflows becomes infinite, and is then refused by row like any other infinity.
     with np.errstate(all="ignore"):
         return np.require(stored, _core_dtype(stored.dtype), ["C", "A", "E"])

@@ -8,7 +8,7 @@ from typer import Exit, Option, Typer
 
 import veilmatch
 
-from . import change, client, inspect, operate, party, search
+from . import calibrate, change, client, embed, inspect, operate, party, search
 from .output import Output
 from .parameters import AsJson
 
@@ -83,6 +83,11 @@ app.command()(search.verify)
 app.command()(change.remove)
 app.command("list")(inspect.list_ids)
 app.command()(inspect.info)
+app.command()(embed.models)
+app.command()(embed.embed)
+app.command()(embed.fit_eigenfaces)
+app.command()(calibrate.calibrate)
+app.command()(change.bound)
 app.command()(inspect.check)
 app.command()(change.refresh)
 app.command()(change.unlock)

@@ -1,93 +1,77 @@
 """The commands that change a gallery."""
 
-from pathlib import Path
-from typing import Annotated
+from dataclasses import asdict
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 import veilmatch
 
-from .._arguments import path_name
 from .._progress import progress_bar
 from .._text import counted, printable, quoted
-from ..errors import UnknownIdError, UsageError
-from .inspect import match_rule, note_storage_hint
+from ..errors import UnknownIdError
+from .inspect import describe_spec, match_rule, note_storage_hint
 from .output import Output
 from .parameters import (
     AllOrNothing,
     AsJson,
-    Covariance,
-    Dim,
     GalleryFolder,
     GalleryPath,
-    InverseCovariance,
+    GallerySize,
+    IdFile,
+    LargestFace,
     MaxDistance,
-    MaxNorm,
-    Metric,
     MinSimilarity,
+    Owner,
     Sources,
+    Weights,
+    chosen_ids,
 )
+from .spec_options import takes_spec
 
 
-def init(
-    path: GalleryFolder,
-    dim: Dim,
-    metric: Metric,
-    min_similarity: MinSimilarity = None,
-    max_distance: MaxDistance = None,
-    max_norm: MaxNorm = None,
-    covariance: Covariance = None,
-    inverse_covariance: InverseCovariance = None,
-) -> None:
-    """Create an empty gallery."""
-    with (
-        Output() as out,
-        veilmatch.Gallery.create(
-            path,
-            dim=dim,
-            metric=metric,
-            min_similarity=min_similarity,
-            max_distance=max_distance,
-            max_norm=max_norm,
-            covariance=covariance,
-            inverse_covariance=inverse_covariance,
-        ) as gallery,
-    ):
-        print(f"Created {printable(path)}: dimension {dim}, {match_rule(gallery.spec)}.")
+@takes_spec
+def init(path: GalleryFolder, **keywords: Any) -> None:
+    """Create an empty gallery.
+
+    Give --model, or else --dim, --metric and a bound.
+    """
+    with Output() as out, veilmatch.Gallery.create(path, **keywords) as gallery:
+        print(f"Created {printable(path)}: {describe_spec(gallery.spec)}.")
         note_storage_hint(out, gallery.spec)
 
 
 def enroll(
     path: GalleryPath,
     sources: Sources,
-    id: Annotated[str | None, Option("--id", metavar="ID", help="The owner of every row.")] = None,
-    id_file: Annotated[
-        str | None,
-        Option("--ids", metavar="FILE", help="One id for each row: lines of text, or a .npy."),
-    ] = None,
+    id: Owner = None,
+    id_file: IdFile = None,
     append: Annotated[bool, Option("--append", help="Add to ids that are enrolled.")] = False,
     replace: Annotated[bool, Option("--replace", help="Replace ids that are enrolled.")] = False,
     skip_existing: Annotated[
         bool, Option("--skip-existing", help="Leave out ids that are enrolled.")
     ] = False,
     all_or_nothing: AllOrNothing = False,
+    weights: Weights = None,
+    largest_face: LargestFace = False,
     as_json: AsJson = False,
 ) -> None:
     """Add templates to a gallery.
 
-    Without --id or --ids, ids come from an .npz's "ids" or "labels", from the names in a folder
-    (person/x.npy or person.npy), from the name of a .npy with one vector, or else from row numbers.
+    Without --id or --ids, ids come from the file's own, from the names in a folder (person/x.jpg or
+    person.jpg), from the name of a file with one sample or vector, or else from row numbers.
     """
     with Output(as_json) as out:
-        if id is not None and id_file is not None:
-            raise UsageError("give --id or --ids, not both")
+        ids = chosen_ids(id, id_file)
         with veilmatch.Gallery.open(path) as gallery:
             report = gallery.enroll(
-                id if id_file is None else Path(path_name(id_file)),
+                ids,
                 sources,
                 append=append,
                 replace=replace,
                 skip_existing=skip_existing,
+                weights=weights,
+                largest_face=largest_face,
                 on_error=None if all_or_nothing else out.error,
                 progress=True,
             )
@@ -96,9 +80,23 @@ def enroll(
             summary += f"; skipped {report.skipped:,} already enrolled"
         if report.refused:
             summary += f"; refused {counted(report.refused, 'item')}"
-        out.result(
-            f"{summary}.", enrolled=report.enrolled, skipped=report.skipped, refused=report.refused
+        out.result(f"{summary}.", **{k: v for k, v in asdict(report).items() if v is not None})
+        out.warn(report.warning)
+
+
+def bound(
+    path: GalleryPath,
+    min_similarity: MinSimilarity = None,
+    max_distance: MaxDistance = None,
+    gallery_size: GallerySize = None,
+) -> None:
+    """Change a gallery's bound, keeping its templates."""
+    with Output() as out, veilmatch.Gallery.open(path) as gallery:
+        gallery.set_bound(
+            min_similarity=min_similarity, max_distance=max_distance, gallery_size=gallery_size
         )
+        print(f"{printable(path)} now matches at {match_rule(gallery.spec)}.")
+        out.warn(gallery.info()["warning"])
 
 
 def remove(

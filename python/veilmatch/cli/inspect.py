@@ -14,7 +14,7 @@ def list_ids(path: GalleryPath, as_json: AsJson = False) -> None:
     """Print the enrolled ids, one a line."""
     with Output(as_json) as out, veilmatch.Gallery.open(path) as gallery:
         for id in gallery:
-            out.result(id, id=id)
+            out.result(printable(id), id=id)
 
 
 def info(path: GalleryPath, as_json: AsJson = False) -> None:
@@ -23,6 +23,7 @@ def info(path: GalleryPath, as_json: AsJson = False) -> None:
         facts = gallery.info()
         lines = _describe(gallery.spec, facts).items()
         out.result("\n".join(f"{label:<16}{text}" for label, text in lines), **facts)
+        out.warn(facts["warning"])
         note_storage_hint(out, gallery.spec)
 
 
@@ -35,12 +36,25 @@ def check(path: GalleryPath) -> None:
         print(f"{printable(path)} is intact: {templates} on both servers.")
 
 
+def describe_spec(spec: "veilmatch.Spec") -> str:
+    model = f"model {printable(spec.model)}, " if spec.model else ""
+    return f"{model}dimension {spec.dim}, {match_rule(spec)}"
+
+
 def match_rule(spec: "veilmatch.Spec") -> str:
     if spec.secret_bound:
-        return f"{spec.metric}, with a bound that only the dealer knows"
-    if spec.min_similarity is not None:
-        return f"{spec.metric} similarity at least {spec.min_similarity:.15g}"
-    return f"{spec.metric} distance at most {spec.max_distance:.15g}"
+        rule = f"{spec.metric}, with a bound that only the dealer knows"
+    elif spec.min_similarity is not None:
+        rule = f"{spec.metric} similarity at least {spec.min_similarity:.15g}"
+    else:
+        rule = f"{spec.metric} distance at most {spec.max_distance:.15g}"
+    if spec.min_overlap is not None:
+        rule += f", over at least {counted(spec.min_overlap, 'bit')}"
+    if spec.max_shift:
+        rule += f", shifted by up to {counted(spec.max_shift, 'column')}"
+    if spec.gallery_size is not None:
+        rule += f", chosen for {counted(spec.gallery_size, 'template')}"
+    return rule
 
 
 def note_storage_hint(out: Output, spec: "veilmatch.Spec") -> None:
@@ -55,6 +69,7 @@ def _describe(spec: "veilmatch.Spec", facts: dict[str, Any]) -> dict[str, str]:
     lines = {
         "Gallery": printable(facts["path"]),
         "Holds": f"{counted(facts['ids'], 'id')}, {counted(facts['templates'], 'template')}",
+        **({"Model": printable(spec.model)} if spec.model else {}),
         "Dimension": str(spec.dim),
         "Match": match_rule(spec),
     }

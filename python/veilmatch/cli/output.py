@@ -13,9 +13,10 @@ from ..errors import DuplicateIdError, Error, LimitError, SpecError, TemplateErr
 
 # Only as a word of its own, and so not within a path or a quoted id.
 _SPEC_KEYWORD = re.compile(
-    r"(?<!\S)(dim|min_similarity|max_distance|max_norm|secret_bound|(?:inverse_)?covariance)(?=[\s,;:]|$)"
+    r"(?<!\S)(dim|min_similarity|max_distance|max_norm|secret_bound|(?:inverse_)?covariance"
+    r"|gallery_size|min_overlap|max_shift)(?=[\s,;:]|$)"
 )
-_SWITCH = re.compile(r"\b(append|replace|skip_existing)=True\b")
+_SWITCH = re.compile(r"\b(append|replace|skip_existing|overwrite)=True\b")
 
 
 class NoMatch(Exception):
@@ -41,6 +42,10 @@ class Output:
         # Where both streams go to one place, they must stay in order.
         self.flush()
         print(text, file=sys.stderr)
+
+    def warn(self, text: str | None) -> None:
+        if text:
+            self.note(f"warning: {text}")
 
     def error(self, error: Error, **fields: Any) -> None:
         self.errors += 1

@@ -3,9 +3,13 @@
 Paths are taken as `str`, so that results name them exactly as they were typed.
 """
 
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
+
+from .._arguments import path_name
+from ..errors import UsageError
 
 GalleryPath = Annotated[
     str, Argument(metavar="GALLERY", help="A gallery's folder, or a deployment's client.toml.")
@@ -17,7 +21,19 @@ DeploymentPath = Annotated[
 ]
 NewFolder = Annotated[str, Argument(metavar="FOLDER", help="A new or empty folder.")]
 Sources = Annotated[
-    list[str], Argument(metavar="SOURCE", help="Files (.npy, .npz) or folders of embeddings.")
+    list[str],
+    Argument(metavar="SOURCE", help="Files or folders of embeddings, photos or recordings."),
+]
+Owner = Annotated[str | None, Option("--id", metavar="ID", help="The owner of every row.")]
+IdFile = Annotated[
+    str | None,
+    Option("--ids", metavar="FILE", help="One id for each row or sample: lines, or a .npy."),
+]
+Weights = Annotated[
+    str | None, Option("--weights", metavar="PATH", help="The model's weights: a file or folder.")
+]
+LargestFace = Annotated[
+    bool, Option("--largest-face", help="Take the largest of several faces in a photo.")
 ]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object a line.")]
 AllOrNothing = Annotated[
@@ -25,18 +41,11 @@ AllOrNothing = Annotated[
 ]
 SecretBound = Annotated[bool, Option("--secret-bound", help="Tell the bound to the dealer alone.")]
 
-Dim = Annotated[int, Option(metavar="N", help="Entries in a template; for hamming, bits.")]
-Metric = Annotated[
-    str, Option(metavar="NAME", help="cosine, inner-product, euclidean, hamming or mahalanobis.")
-]
 MinSimilarity = Annotated[
     float | None, Option(metavar="S", help="For cosine and inner-product: match at or above S.")
 ]
 MaxDistance = Annotated[
     float | None, Option(metavar="D", help="For the distances: match at or below D.")
-]
-MaxNorm = Annotated[
-    float | None, Option(metavar="B", help="No template is longer than B; may halve storage.")
 ]
 Covariance = Annotated[
     str | None, Option(metavar="FILE", help="For mahalanobis: the covariance, as .npy.")
@@ -44,3 +53,21 @@ Covariance = Annotated[
 InverseCovariance = Annotated[
     str | None, Option(metavar="FILE", help="For mahalanobis: its inverse instead.")
 ]
+MinOverlap = Annotated[
+    int | None,
+    Option(metavar="BITS", help="For masked-hamming: fewest bits in common.  [default: dim / 16]"),
+]
+MaxShift = Annotated[
+    int | None,
+    Option(metavar="COLUMNS", help="For masked-hamming: shifts each way.  [default: 15]"),
+]
+GallerySize = Annotated[
+    int | None, Option(metavar="N", help="How many templates the bound was chosen for.")
+]
+
+
+def chosen_ids(id: str | None, id_file: str | None) -> str | Path | None:
+    """`--id` and `--ids`, as the Python API takes them."""
+    if id is not None and id_file is not None:
+        raise UsageError("give --id or --ids, not both")
+    return id if id_file is None else Path(path_name(id_file))

@@ -1,28 +1,17 @@
 """`veilmatch party`: a deployment whose operators exchange only public files."""
 
 from pathlib import PurePath
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 import veilmatch
 
 from .._text import printable
-from .inspect import match_rule, note_storage_hint
+from .inspect import describe_spec, note_storage_hint
 from .output import Output, shell_path
-from .parameters import (
-    ConfigPath,
-    Covariance,
-    DeploymentPath,
-    Dim,
-    InverseCovariance,
-    MaxDistance,
-    MaxNorm,
-    Metric,
-    MinSimilarity,
-    NewFolder,
-    SecretBound,
-)
+from .parameters import ConfigPath, DeploymentPath, NewFolder, SecretBound
+from .spec_options import takes_spec
 
 
 def init(
@@ -50,32 +39,19 @@ def init(
             out.note(f"hint: it binds to loopback; to serve other machines, set listen in {config}")
 
 
+@takes_spec
 def found(
     config: ConfigPath,
     cards: Annotated[list[str], Argument(metavar="CARD", help="Both servers' .card files.")],
-    dim: Dim,
-    metric: Metric,
-    min_similarity: MinSimilarity = None,
-    max_distance: MaxDistance = None,
-    max_norm: MaxNorm = None,
-    covariance: Covariance = None,
-    inverse_covariance: InverseCovariance = None,
     secret_bound: SecretBound = False,
+    **keywords: Any,
 ) -> None:
     """As the dealer, found an empty gallery."""
     with Output() as out:
-        spec = veilmatch.Spec(
-            dim=dim,
-            metric=metric,
-            min_similarity=min_similarity,
-            max_distance=max_distance,
-            max_norm=max_norm,
-            covariance=covariance,
-            inverse_covariance=inverse_covariance,
-        )
+        spec = veilmatch.Spec(**keywords)
         fingerprint = veilmatch.admin.party_found(config, cards, spec, secret_bound=secret_bound)
         public = shell_path(str(PurePath(config).with_name("deployment.toml")))
-        print(f"Founded a gallery: dimension {dim}, {match_rule(spec)}.")
+        print(f"Founded a gallery: {describe_spec(spec)}.")
         print(f"Send {public} to both servers and to every client.")
         show_fingerprint(fingerprint)
         note_storage_hint(out, spec)

@@ -1,14 +1,17 @@
 """The items of a batch search, good and bad, in input order."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from itertools import repeat
 from typing import Any
 
 from numpy.typing import NDArray
 
+from .._intake import Intake
+from .._labelling import total_records
 from .._screening import row_errors
-from .._sources import Source, Unusable
+from .._sources import BadRecord, Record, Source, Unusable
 from .._text import printable
 from ..errors import Error
 from ..spec import Spec
@@ -32,29 +35,47 @@ class Probe:
         return {"probe": self.name} | ({} if self.label is None else {"label": self.label})
 
 
-def read_probes(spec: Spec, sources: list[Source | Unusable]) -> Iterator[Probe]:
-    for source in sources:
-        if isinstance(source, Unusable):
-            yield Probe(source.name, error=source.error)
-            continue
-        try:
-            yield from _rows(spec, source)
-        except Error as error:
-            yield Probe(source.name, error=error)
+def count_probes(found: list[Source | Unusable]) -> int | None:
+    sources = [item for item in found if isinstance(item, Source)]
+    records = total_records(sources)
+    return None if records is None else records + len(found) - len(sources)
 
 
-def _rows(spec: Spec, source: Source) -> Iterator[Probe]:
-    if source.count > source.chunk_rows:
+def read_probes(
+    spec: Spec, intake: Intake, found: list[Source | Unusable]
+) -> Generator[Probe, None, None]:
+    sources = [item for item in found if isinstance(item, Source)]
+    with closing(intake.read(sources, enrolling=False)) as streams:
+        for item in found:
+            if isinstance(item, Unusable):
+                yield Probe(item.name, error=item.error)
+                continue
+            # Outside the `try`: a model that cannot load is not the fault of one file.
+            records = next(streams)
+            try:
+                yield from _probes(spec, item, records)
+            except Error as error:
+                yield Probe(item.name, error=error)
+
+
+def _probes(spec: Spec, source: Source, records: Iterator[Record]) -> Iterator[Probe]:
+    if source.count != 1:
         # An archive's checksum comes last, and a printed answer cannot be taken back. Reading
         # twice costs little beside searching.
-        for _ in source.chunks():
+        for _ in source.read():
             pass
 
-    labels = source.labels() if source.labels else repeat(None)
-    start = 0
-    for rows in source.chunks():
-        errors = row_errors(spec._compiled, source, start, rows)
-        for at, (row, label) in enumerate(zip(rows, labels, strict=False)):
-            name = source.name if source.count == 1 else f"{source.name}:{start + at}"
-            yield Probe(name, label, error=errors[at]) if at in errors else Probe(name, label, row)
-        start += len(rows)
+    def name(place: int) -> str:
+        return source.name if source.count == 1 else f"{source.name}:{place}"
+
+    for record in records:
+        if isinstance(record, BadRecord):
+            yield Probe(name(record.place), record.id, error=record.error)
+            continue
+        errors = row_errors(spec, source, record)
+        labels = record.ids or repeat(None)
+        for at, (row, place, label) in enumerate(
+            zip(record.rows, record.places, labels, strict=False)
+        ):
+            error = errors.get(at)
+            yield Probe(name(place), label, None if error else row, error)

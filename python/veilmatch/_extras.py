@@ -1,0 +1,51 @@
+"""Libraries that only some users need, and the command that installs each."""
+
+import shlex
+import sys
+from importlib import import_module
+from types import ModuleType
+
+from .errors import ModelError
+
+#: As in pyproject.toml.
+EXTRAS: dict[str, tuple[str, ...]] = {
+    "face": (
+        "dlib-bin",
+        "huggingface_hub",
+        "onnx",
+        "onnxruntime",
+        "opencv-python-headless",
+        "pi-heif",
+        "pillow",
+    ),
+    "voice": (
+        "huggingface_hub",
+        "kaldi-native-fbank",
+        "onnx",
+        "onnxruntime",
+        "soundfile",
+        "soxr",
+        "webrtcvad-wheels",
+    ),
+    "parquet": ("pyarrow",),
+    "plot": ("matplotlib",),
+}
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Imports a module that comes with `extra`, such as "face"."""
+    try:
+        return import_module(module)
+    except (ImportError, OSError) as cause:
+        absent = isinstance(cause, ModuleNotFoundError)
+        problem = "is not installed" if absent else f"cannot be loaded ({cause})"
+        # No index has Veilmatch, and installing from the checkout would build the core again.
+        command = pip_install(*EXTRAS[extra])
+        raise ModelError(
+            f"this needs {module}, which {problem}; for the [{extra}] extra, run: {command}"
+        ) from cause
+
+
+def pip_install(*arguments: str) -> str:
+    """A command that installs into the environment that is running."""
+    return shlex.join([sys.executable, "-m", "pip", "install", *arguments])

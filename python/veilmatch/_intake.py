@@ -1,0 +1,133 @@
+"""The one way in: whatever users bring becomes batches of rows that suit one gallery or model."""
+
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from typing import Self
+
+from . import _core
+from ._arguments import PathName, flag, path_name
+from ._models import find, workers
+from ._models.model import Model, Options
+from ._sources import (
+    BadRecord,
+    Batch,
+    Record,
+    Source,
+    Templates,
+    Unusable,
+    is_paths,
+    open_sources,
+)
+from ._sources.formats import NOUNS
+from ._sources.source import core_rows
+from ._text import printable, quoted
+from .errors import Error, ModelError, TemplateError
+from .spec import Spec
+
+
+def options_of(weights: PathName | None, largest_face: bool) -> Options:
+    chosen = None if weights is None else path_name(weights)
+    return Options(chosen, flag(largest_face, "largest_face"))
+
+
+def _plain(model: str) -> str:
+    """One spelling for "vgg-face" and for "deepface:VGGFace", which is from a file's name."""
+    return model.lower().removeprefix("deepface:").replace("-", "").replace("_", "")
+
+
+@dataclass(frozen=True)
+class Intake:
+    #: The width that rows must have, if that is known.
+    dim: int | None
+    #: The name of the model that rows must come from, and that reads photos or recordings.
+    model: str | None
+    options: Options
+    #: What messages call the owner of `dim` and `model`.
+    target: str = "the gallery"
+
+    @classmethod
+    def of(cls, spec: Spec, weights: PathName | None = None, largest_face: bool = False) -> Self:
+        chosen = spec._weights if weights is None else weights
+        return cls(spec.dim, spec.model, options_of(chosen, largest_face))
+
+    def open(self, value: Templates, name: str) -> list[Source | Unusable]:
+        """The sources in `value`. A file that does not suit is unusable; an array raises."""
+        found = open_sources(value, name, self.dim)
+        model = self._model_for([item for item in found if isinstance(item, Source)])
+        for at, item in enumerate(found):
+            if isinstance(item, Source) and (error := self._objection(item, model)):
+                if not is_paths(value):
+                    raise error
+                found[at] = Unusable(item.name, error)
+        return found
+
+    def read(
+        self, sources: Sequence[Source], *, enrolling: bool
+    ) -> Generator[Iterator[Record], None, None]:
+        """The records of each source, with rows as the core takes them. Close it after use."""
+        model = self._model_for(sources)
+        if model is None:
+            yield from map(self._records, sources)
+            return
+        paths = [source.name for source in sources if source.medium]
+        outcomes = workers.extract(model, self.options, paths, enrolling, _core.threads())
+        with closing(outcomes):
+            for source in sources:
+                if not source.medium:
+                    yield self._records(source)
+                elif isinstance(rows := next(outcomes), Error):
+                    yield iter([BadRecord(rows, 0)])
+                else:
+                    yield iter([Batch(core_rows(rows), None, [0] * len(rows), "row", model.name)])
+
+    def _model_for(self, sources: Sequence[Source]) -> Model | None:
+        """Only samples need the model, so embeddings work even where it is unknown."""
+        if self.model is None or not any(source.medium for source in sources):
+            return None
+        return find(self.model, self.options.weights)
+
+    def _objection(self, source: Source, model: Model | None) -> Error | None:
+        name = printable(source.name)
+        if source.medium is None:
+            transposed = source.count is not None and source.count == self.dim
+            return self._misfit(name, "its rows have", source.width, source.model, transposed)
+        if model is None:
+            why = f"{self.target} has no model to read it; give embeddings, or use a model"
+        elif model.medium is None:
+            why = f"Veilmatch cannot run {model.name}; give the embeddings that it makes"
+        elif model.medium != source.medium:
+            why = f"the model {printable(model.name)} needs {NOUNS[model.medium]}"
+        else:
+            return None
+        return ModelError(f"{name}: is {NOUNS[source.medium]}, but {why}")
+
+    def _misfit(
+        self, place: str, subject: str, width: int | None, model: str | None, transposed: bool
+    ) -> Error | None:
+        if model and self.model and _plain(model) != _plain(self.model):
+            return ModelError(
+                f"{place}: was made by the model {quoted(model)}, but {self.target} is for "
+                f"{quoted(self.model)}; their embeddings cannot be compared"
+            )
+        if width is None or self.dim in (None, width):
+            return None
+        advice = "transpose it" if transposed else "check which model made it"
+        return TemplateError(
+            f"{place}: {subject} dimension {width}, but {self.target} has dimension {self.dim}; "
+            f"{advice}"
+        )
+
+    def _records(self, source: Source) -> Iterator[Record]:
+        for record in source.read():
+            if isinstance(record, BadRecord):
+                yield record
+                continue
+            # The start of a file, which `open` saw, does not speak for the rest.
+            about = "it has", record.rows.shape[1], record.model or source.model, False
+            if not self._misfit("", *about):
+                yield replace(record, rows=core_rows(record.rows), model=about[2])
+                continue
+            for at, place in enumerate(record.places):
+                if error := self._misfit(source.place(record, at), *about):
+                    yield BadRecord(error, place, record.ids[at] if record.ids else None)

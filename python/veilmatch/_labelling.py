@@ -1,0 +1,83 @@
+"""Streaming named sources as rows with ids, and accounting for each item that is left out."""
+
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from typing import TypeAlias
+
+from ._intake import Intake
+from ._naming import Named
+from ._progress import progress_bar
+from ._sources import BadRecord, Batch, Record, Source, Unusable
+from .errors import Error, LimitError, SourceError, UsageError
+
+OnError: TypeAlias = Callable[[Error], object] | None
+
+
+class Refusals:
+    """Raises the first bad item's error or, given a function, hands it each and counts them."""
+
+    def __init__(self, on_error: OnError) -> None:
+        if not (on_error is None or callable(on_error)):
+            raise UsageError("on_error must be a function that takes an error, such as print")
+        self._on_error = on_error
+        self.count = 0
+
+    def add(self, error: Error) -> None:
+        if self._on_error is None:
+            raise error
+        self.count += 1
+        self._on_error(error)
+
+    def usable(self, items: list[Named | Unusable]) -> list[Named]:
+        for item in items:
+            if isinstance(item, Unusable):
+                self.add(item.error)
+        return [item for item in items if isinstance(item, Named)]
+
+
+def total_records(sources: list[Source]) -> int | None:
+    counts = [source.count for source in sources]
+    return None if None in counts else sum(filter(None, counts))
+
+
+def labelled_batches(
+    intake: Intake,
+    named: list[Named],
+    refusals: Refusals,
+    *,
+    enrolling: bool,
+    progress: str | None,
+    undone: str,
+) -> Generator[tuple[Source, list[str], Batch], None, None]:
+    """The good batches in order. Close it after use.
+
+    `progress` labels the bar, if there is to be one. `undone` tells the user what became of the
+    earlier rows, when a file fails halfway.
+    """
+    sources = [item.source for item in named]
+    with (
+        progress_bar(progress or "", total_records(sources), shown=bool(progress)) as advance,
+        closing(intake.read(sources, enrolling=enrolling)) as streams,
+    ):
+        for item, records in zip(named, streams, strict=True):
+            for ids, record in _guarded(item.label(records), refusals, undone):
+                advance(1 if item.source.medium else len(ids))
+                if isinstance(record, BadRecord):
+                    refusals.add(record.error)
+                else:
+                    yield item.source, ids, record
+
+
+def _guarded(
+    records: Iterator[tuple[list[str], Record]], refusals: Refusals, undone: str
+) -> Iterator[tuple[list[str], Record]]:
+    taken = False
+    try:
+        for ids, record in records:
+            taken |= isinstance(record, Batch)
+            yield ids, record
+    except (LimitError, SourceError) as error:
+        # An archive's checksum comes last, so the rows already taken may be the damaged ones.
+        if taken:
+            raise type(error)(f"{error}; {undone}") from error
+        refusals.add(error)

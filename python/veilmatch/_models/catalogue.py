@@ -1,0 +1,35 @@
+"""The models that are known by name. A new one needs only a row here."""
+
+from .._text import quoted
+from ..errors import ModelError
+from . import dlib_faces, fingercode, ge2e, own, sface, wespeaker
+from .model import Model
+
+_BUILT_IN = (sface.MODEL, dlib_faces.MODEL, wespeaker.MODEL, ge2e.MODEL, fingercode.MODEL)
+
+# Users run these themselves. The bounds are the ones published for 1:1, by DeepFace, SpeechBrain
+# and iris-mpc.
+_ELSEWHERE = (
+    Model("arcface", 512, "cosine", 0.32),
+    Model("buffalo_l", 512, "cosine", 0.45),
+    Model("facenet", 128, "cosine", 0.60),
+    Model("facenet512", 512, "cosine", 0.70),
+    Model("ghostfacenet", 512, "cosine", 0.35),
+    Model("vgg-face", 4096, "cosine", 0.32),
+    Model("ecapa", 192, "cosine", 0.25),
+    Model("open-iris", 16_384, "masked-hamming", 0.345),
+    Model("iris-mpc", 12_800, "masked-hamming", 0.345),
+)
+
+MODELS = {model.name: model for model in (*_BUILT_IN, *_ELSEWHERE)}
+
+
+def look_up(name: str, weights: str | None) -> Model:
+    if model := MODELS.get(name.lower()):
+        return model
+    if own.claims(name):
+        return own.model_of(name, weights)
+    raise ModelError(
+        f"there is no model {quoted(name)}; give one of {', '.join(MODELS)}, "
+        "or the path of a .onnx or .eigenfaces file"
+    )

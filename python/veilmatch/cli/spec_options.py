@@ -1,0 +1,53 @@
+"""The keywords of `veilmatch.Spec` as options, for the commands that make a gallery."""
+
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any, TypeVar
+
+from typer import Option
+
+from .parameters import (
+    Covariance,
+    GallerySize,
+    InverseCovariance,
+    MaxDistance,
+    MinSimilarity,
+    Weights,
+)
+
+_Command = TypeVar("_Command", bound=Callable[..., None])
+
+
+def _option(kind: type, metavar: str, help: str) -> Any:
+    return Annotated[kind | None, Option(metavar=metavar, help=help)]
+
+
+OPTIONS = {
+    "model": _option(str, "NAME", "One that `veilmatch models` lists, or your own file."),
+    "weights": Weights,
+    "dim": _option(int, "N", "Entries in a template; for hamming, bits."),
+    "metric": _option(
+        str, "NAME", "cosine, inner-product, euclidean, hamming, masked-hamming or mahalanobis."
+    ),
+    "min_similarity": MinSimilarity,
+    "max_distance": MaxDistance,
+    "gallery_size": GallerySize,
+    "max_norm": _option(float, "B", "No template is longer than B; may halve storage."),
+    "covariance": Covariance,
+    "inverse_covariance": InverseCovariance,
+    "min_overlap": MinOverlap,
+    "max_shift": MaxShift,
+}
+
+
+def takes_spec(command: _Command) -> _Command:
+    """Shows typer these options in place of the command's `**keywords`, which receives them."""
+    signature = inspect.signature(command)
+    *own, _ = signature.parameters.values()
+    added = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=option)
+        for name, option in OPTIONS.items()
+    ]
+    command.__signature__ = signature.replace(parameters=own + added)  # type: ignore[attr-defined]
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in own + added}
+    return command
