@@ -39,6 +39,12 @@ def init(path: GalleryFolder, **keywords: Any) -> None:
     with Output() as out, veilmatch.Gallery.create(path, **keywords) as gallery:
         print(f"Created {printable(path)}: {describe_spec(gallery.spec)}.")
         note_storage_hint(out, gallery.spec)
+        # A model in the user's own file has a hash in its name, and a copy of it is kept.
+        if keywords["weights"] and ":" not in (gallery.spec.model or ""):
+            out.note(
+                "hint: a gallery does not record --weights; repeat it with photos and recordings, "
+                "or set VEILMATCH_MODELS"
+            )
 
 
 def enroll(

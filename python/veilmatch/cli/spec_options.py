@@ -11,6 +11,8 @@ from .parameters import (
     GallerySize,
     InverseCovariance,
     MaxDistance,
+    MaxShift,
+    MinOverlap,
     MinSimilarity,
     Weights,
 )
