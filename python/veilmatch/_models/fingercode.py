@@ -26,7 +26,7 @@ TURNS = (0, -1, 1, -2, 2, -3, 3)
 
 _SHORTEST_SIDE, _LONGEST_SIDE = 96, 1600
 # What the disc round the core must show to count as a fingerprint.
-_LEAST_COVER, _LEAST_PURITY, _LEAST_AGREEMENT, _MOST_STRAIGHTNESS = 0.25, 0.24, 0.25, 0.98
+_LEAST_COVER, _LEAST_PURITY, _LEAST_AGREEMENT, _MOST_STRAIGHTNESS = 0.25, 0.21, 0.25, 0.98
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ def _fault(disc: _Disc) -> str | None:
     weights = disc.inside / area
     agreement = weights @ np.abs(disc.flow)
     if weights @ disc.purity < _LEAST_PURITY or agreement < _LEAST_AGREEMENT:
-        return "it has no clear ridges about 10 pixels apart"
+        return "it has no clear ridges about 9 pixels apart"
     if abs(weights @ disc.flow) > _MOST_STRAIGHTNESS * agreement:
         return "its lines are straight, with no core"
     return None
@@ -95,13 +95,25 @@ def _template(disc: _Disc, turn: int) -> Map:
     weights = (in_band[:, None] * in_sector * disc.inside).reshape(_BANDS * _SECTORS, -1)
     features = weights @ np.roll(disc.responses, -turn, axis=0)[:: DIRECTIONS // _FILTERS].T
 
-    # Each sector is centred, so that zero means "nothing known", and its squared length is the
-    # share of it that the print covers. A plain dot product then skips what either print lacks.
-    features -= features.mean(axis=1, keepdims=True)
+    # What all fingers share is halved, so that what sets one apart counts for more.
+    features = _standardised(features) - _common_pattern() / 2
+    # Zero then means "nothing known", and a plain dot product skips what either print lacks.
     areas = np.repeat(2 * np.pi * _RADII * _BAND / _SECTORS / CELL**2, _SECTORS)
-    cover = np.minimum(weights.sum(axis=1) / areas, 1)
-    features *= (np.sqrt(cover) / (np.linalg.norm(features, axis=1) + 1e-9))[:, None]
+    features *= np.sqrt(np.minimum(weights.sum(axis=1) / areas, 1))[:, None]
     return np.asarray(features.ravel() / np.linalg.norm(features))
+
+
+def _common_pattern() -> Map:
+    """The features of ridges that arch over the core and run down its sides."""
+    from_top = (2 * np.pi * np.arange(_SECTORS) / _SECTORS + 1.5 * np.pi) % (2 * np.pi) - np.pi
+    normals = np.pi / 2 + np.clip(0.85 * from_top, -np.pi / 2, np.pi / 2)
+    off = np.pi * np.arange(_FILTERS) / _FILTERS - normals[:, None]
+    return np.tile(_standardised(np.exp(2 * np.cos(2 * off))), (_BANDS, 1))
+
+
+def _standardised(sectors: Map) -> Map:
+    centred = sectors - sectors.mean(axis=1, keepdims=True)
+    return np.asarray(centred / (np.linalg.norm(centred, axis=1, keepdims=True) + 1e-9))
 
 
 MODEL = Model(

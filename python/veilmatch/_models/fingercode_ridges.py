@@ -13,7 +13,7 @@ CELL = 4
 #: Twice the template's eight, so that it can be turned by half a sector.
 DIRECTIONS = 16
 # In pixels: from ridge to ridge at 500 to 570 dpi, and the width of the filters' envelope.
-_PERIOD = 10.0
+_PERIOD = 9.0
 _ENVELOPE = 4.0
 _MARGIN = 16
 # In cells.
