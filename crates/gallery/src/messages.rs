@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use veilmatch_base::codec::{Digest, digest};
 use veilmatch_base::{Cost, Message, Nonce};
 use veilmatch_mpc::Seed;
+use veilmatch_template::Bound;
 
 use crate::{Ids, Run, Standing, State};
 
@@ -83,6 +84,8 @@ pub enum Operation {
     Remove { change: Nonce, ids: Ids },
     /// Finishes or undoes whatever was cut short, and says whether this change was made.
     Settle { change: Nonce },
+    /// Ends a change by replacing the bound.
+    SetBound { change: Nonce, bound: Bound },
 }
 
 impl Operation {
@@ -94,6 +97,7 @@ impl Operation {
             | Self::Restage { change }
             | Self::Enroll { change, .. }
             | Self::Remove { change, .. }
+            | Self::SetBound { change, .. }
             | Self::Settle { change } => Some(change),
             _ => None,
         }
@@ -101,7 +105,10 @@ impl Operation {
 
     /// Whether this ends its change, and so must run alone.
     pub fn ends_change(&self) -> bool {
-        matches!(self, Self::Enroll { .. } | Self::Remove { .. } | Self::Settle { .. })
+        matches!(
+            self,
+            Self::Enroll { .. } | Self::Remove { .. } | Self::SetBound { .. } | Self::Settle { .. }
+        )
     }
 }
 

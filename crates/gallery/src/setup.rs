@@ -1,11 +1,13 @@
 //! What all parties to one gallery agree on from the start.
 
+use std::borrow::Cow;
+
 use serde::{Deserialize, Serialize};
 use veilmatch_base::codec::{Digest, digest};
 use veilmatch_base::{Nonce, Result};
 use veilmatch_template::Spec;
 
-use crate::DealerKey;
+use crate::{DealerKey, State};
 
 /// A gallery's name and spec. Neither is secret.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -13,7 +15,7 @@ pub struct Setup {
     /// Tells this gallery from every other, even one with the same spec. It is a hash of the
     /// dealer's key.
     pub gallery: Nonce,
-    /// The dimension, metric and bound.
+    /// The dimension, the metric and the first bound.
     pub spec: Spec,
 }
 
@@ -22,6 +24,13 @@ impl Setup {
     pub fn fresh(spec: Spec) -> Result<(Self, DealerKey)> {
         let key = DealerKey::fresh(spec.threshold()?);
         Ok((Self { gallery: key.gallery(), spec }, key))
+    }
+
+    /// The spec, with the bound that it has in `state`.
+    pub(crate) fn spec_at(&self, state: &State) -> Result<Cow<'_, Spec>> {
+        state.bound.map_or(Ok(Cow::Borrowed(&self.spec)), |bound| {
+            self.spec.with_bound(bound).map(Cow::Owned)
+        })
     }
 
     /// Every request carries this, so that parties with different setups never compute together.
@@ -34,6 +43,10 @@ impl Setup {
 macro_rules! in_ring {
     ($spec:expr, $word:ident => $body:expr) => {
         match $spec.encoding().ring {
+            veilmatch_template::Ring::Bits16 => {
+                type $word = u32;
+                $body
+            }
             veilmatch_template::Ring::Bits32 => {
                 type $word = u32;
                 $body

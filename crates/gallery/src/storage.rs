@@ -7,10 +7,12 @@ use serde::{Deserialize, Serialize};
 use veilmatch_base::codec::Digest;
 use veilmatch_base::{Nonce, Result, ensure};
 
+use veilmatch_template::Bound;
+
 use crate::{Ids, Run};
 
 /// One version of a gallery. Servers that are in step have equal states.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct State {
     /// How many changes have been made.
     pub version: u64,
@@ -23,10 +25,12 @@ pub struct State {
     pub templates: u64,
     /// How many different ids they have.
     pub ids: u64,
+    /// What has replaced the bound of the setup, if anything has.
+    pub bound: Option<Bound>,
 }
 
 /// The way from one state to the next.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Change {
     /// The name by which its author can ask whether it was made.
     pub name: Nonce,
@@ -39,7 +43,7 @@ pub struct Change {
 }
 
 /// A server's committed state, and the one that it has promised to move to if asked.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Standing {
     /// What reads see.
     pub committed: State,

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
-use veilmatch::{Costs, Error, ErrorKind, Existing, Usage};
+use veilmatch::{Bound, Costs, Error, ErrorKind, Existing, Usage};
 
 use crate::convert::{Rows, count, detached, with_entries};
 use crate::spec::Spec;
@@ -44,8 +44,19 @@ impl Gallery {
     }
 
     #[getter]
-    fn spec(&self) -> Spec {
-        Spec(self.0.spec().clone())
+    fn spec(&self, py: Python) -> PyResult<Spec> {
+        detached(py, || self.0.current_spec()).map(Spec)
+    }
+
+    fn set_bound(
+        &self,
+        py: Python,
+        min_similarity: Option<f64>,
+        max_distance: Option<f64>,
+        gallery_size: Option<i64>,
+    ) -> PyResult<()> {
+        let gallery_size = gallery_size.map(|size| count(size) as u64);
+        detached(py, || self.0.set_bound(Bound { min_similarity, max_distance, gallery_size }))
     }
 
     fn summary(&self, py: Python) -> PyResult<HashMap<&'static str, u64>> {

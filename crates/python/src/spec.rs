@@ -2,6 +2,7 @@
 
 use numpy::{IntoPyArray, PyArray1, PyArray2, PyArrayMethods, PyReadonlyArray2};
 use pyo3::prelude::*;
+use veilmatch::Precision;
 
 use crate::convert::{Rows, count, detached, entries, with_entries};
 
@@ -12,7 +13,8 @@ pub struct Spec(pub veilmatch::Spec);
 #[pymethods]
 impl Spec {
     #[new]
-    #[pyo3(signature = (*, dim, metric, min_similarity=None, max_distance=None, max_norm=None, whitening=None))]
+    #[pyo3(signature = (*, dim, metric, min_similarity=None, max_distance=None, max_norm=None, whitening=None, model=None, gallery_size=None, min_overlap=None, max_shift=None, compact=false))]
+    #[allow(clippy::too_many_arguments)]
     fn new(
         py: Python,
         dim: i64,
@@ -21,6 +23,11 @@ impl Spec {
         max_distance: Option<f64>,
         max_norm: Option<f64>,
         whitening: Option<PyReadonlyArray2<f64>>,
+        model: Option<String>,
+        gallery_size: Option<i64>,
+        min_overlap: Option<i64>,
+        max_shift: Option<i64>,
+        compact: bool,
     ) -> PyResult<Self> {
         let whitening = whitening.as_ref().map(|matrix| entries(matrix, count(dim))).transpose()?;
         detached(py, || {
@@ -28,6 +35,11 @@ impl Spec {
                 .min_similarity(min_similarity)
                 .max_distance(max_distance)
                 .max_norm(max_norm)
+                .model(model)
+                .gallery_size(gallery_size.map(|size| count(size) as u64))
+                .min_overlap(min_overlap.map(count))
+                .max_shift(max_shift.map(|shift| usize::try_from(shift).unwrap_or(usize::MAX)))
+                .precision(if compact { Precision::Compact } else { Precision::Standard })
                 .whitening(whitening.map(<[f64]>::to_vec));
             builder.build().map(Self)
         })
@@ -52,6 +64,26 @@ impl Spec {
     #[getter]
     fn max_norm(&self) -> Option<f64> {
         self.0.max_norm()
+    }
+    #[getter]
+    fn model(&self) -> Option<&str> {
+        self.0.model()
+    }
+    #[getter]
+    fn gallery_size(&self) -> Option<u64> {
+        self.0.gallery_size()
+    }
+    #[getter]
+    fn min_overlap(&self) -> Option<usize> {
+        self.0.iris().map(|rule| rule.min_overlap)
+    }
+    #[getter]
+    fn max_shift(&self) -> Option<usize> {
+        self.0.iris().map(|rule| rule.max_shift)
+    }
+    #[getter]
+    fn compact(&self) -> bool {
+        self.0.precision() == Precision::Compact
     }
     #[getter]
     fn norm_limit(&self) -> Option<f64> {
@@ -107,6 +139,16 @@ impl Spec {
         )?;
         let shape = [integers.len() / self.dim(), self.dim()];
         integers.into_pyarray(py).reshape(shape)
+    }
+
+    fn best(&self, py: Python, probe: Rows, templates: Rows) -> PyResult<Option<usize>> {
+        with_entries!(
+            probe,
+            self.dim(),
+            with_entries!(templates, self.dim(), {
+                detached(py, || veilmatch::reference::best(&self.0, probe, templates))
+            })
+        )
     }
 
     fn decide<'py>(

@@ -6,7 +6,7 @@
 
 use veilmatch_base::{Result, ensure};
 
-use crate::{Metric, SpecBuilder};
+use crate::{IrisRule, Metric, Precision, SpecBuilder};
 
 /// A vector normalised in float32 is longer than 1 by about 1e-7, and still counts as of length 1.
 pub(crate) const NORM_SLACK: f64 = 1.0 + 1e-6;
@@ -18,9 +18,16 @@ const DEFAULT_HEADROOM: f64 = 8192.0;
 /// The longest templates that 64 bits hold with no scaling down, which keeps integers exact.
 const EXACT_NORM: f64 = (1 << 30) as f64;
 
+/// The longest quantised vector that 16 bits hold: `4 R^2` is just below 2^15.
+const COMPACT_RADIUS: f64 = 90.5;
+/// Under compact precision, the fewest steps in the length of a template.
+const MIN_COMPACT_STEPS: f64 = 48.0;
+
 /// The integers modulo which shares are added.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ring {
+    /// Modulo 2^16.
+    Bits16 = 16,
     /// Modulo 2^32.
     Bits32 = 32,
     /// Modulo 2^64.
@@ -38,7 +45,7 @@ impl Ring {
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Encoding {
-    /// Entries are multiplied by this power of two and rounded. From 1 up, integers stay exact.
+    /// Entries are multiplied by this and rounded. From 1 up, integers stay exact.
     pub scale: f64,
     /// The longest vector that is accepted, after whitening, if the metric does not fix its length.
     pub norm_limit: Option<f64>,
@@ -48,23 +55,64 @@ pub struct Encoding {
     pub(crate) threshold: i64,
     /// The bits, sign included, that hold any score less the threshold.
     pub comparison_bits: u32,
-    /// The smallest ring with that many bits.
+    /// The smallest ring of the precision with that many bits.
     pub ring: Ring,
     /// Whether the bound spans so few steps that short vectors, unless they are exact, would be
     /// rounded beyond use. Those are then refused.
     pub coarse: bool,
     /// Decisions can differ from those on real numbers only this close to the bound.
     pub rounding_bound: f64,
+    /// See [`crate::Spec::iris`].
+    pub(crate) iris: Option<IrisRule>,
 }
 
 impl Encoding {
     pub(crate) fn derive(spec: &SpecBuilder, bound: f64) -> Result<Self> {
-        match spec.metric {
-            Metric::Hamming => Ok(Self::new(1.0, true, -bound, spec.dim as f64, 0.0)),
-            Metric::Cosine => Ok(Self::cosine(spec.dim, bound)),
-            Metric::InnerProduct => Self::inner_product(spec, bound),
-            Metric::Euclidean | Metric::Mahalanobis => Self::distance(spec, bound),
-        }
+        let compact = spec.precision == Precision::Compact;
+        let encoding = match spec.metric {
+            Metric::Hamming => Self::new(1.0, true, -bound, spec.dim as f64, 0.0),
+            Metric::MaskedHamming => {
+                ensure!(
+                    !compact,
+                    InvalidSpec,
+                    "masked-hamming has no compact precision; leave it out"
+                );
+                // What is compared is four times a difference of products of two counts.
+                let span = 4.0 * (spec.dim as f64).powi(2);
+                Self {
+                    iris: Some(IrisRule::derive(spec, bound)?),
+                    ..Self::new(1.0, false, 0.0, span, 0.0)
+                }
+            }
+            Metric::Cosine if compact => Self::compact_cosine(spec.dim, bound)?,
+            Metric::Cosine => Self::cosine(spec.dim, bound),
+            Metric::InnerProduct => Self::inner_product(spec, bound)?,
+            Metric::Euclidean | Metric::Mahalanobis => Self::distance(spec, bound)?,
+        };
+        ensure!(
+            !compact || encoding.comparison_bits <= 16,
+            InvalidSpec,
+            "dim is too large for compact precision; leave that out"
+        );
+        Ok(if compact { Self { ring: Ring::Bits16, ..encoding } } else { encoding })
+    }
+
+    /// The cosine as a distance between unit vectors: rounding this coarse changes their lengths,
+    /// which disturbs a dot product several times as much as it does a small distance.
+    fn compact_cosine(dim: usize, bound: f64) -> Result<Self> {
+        let scale = compact_scale(dim, 1.0)?;
+        let span = span(dim, 1.0, scale);
+        // On average, rounding adds a sixth to the square of each entry's difference.
+        let (square, bias) = (2.0 * (1.0 - bound) * scale * scale, dim as f64 / 6.0);
+        let threshold = match bound {
+            1.0 => 0.0,
+            -1.0 => -span,
+            _ => -(square + bias).floor().min(span),
+        };
+        // The distance, which is at most 2, moves by at most `moved`.
+        let moved = (dim as f64).sqrt() / scale;
+        let rounding = 2.0 * moved + moved * moved / 2.0 + bias / 2.0 / (scale * scale);
+        Ok(Self::new(scale, true, threshold, span, rounding))
     }
 
     fn cosine(dim: usize, bound: f64) -> Self {
@@ -80,7 +128,8 @@ impl Encoding {
     }
 
     fn inner_product(spec: &SpecBuilder, bound: f64) -> Result<Self> {
-        let limit = spec.max_norm.unwrap_or_else(|| default_limit(bound.abs().sqrt()));
+        let length = spec.first_bound.unwrap_or(bound).abs().sqrt();
+        let limit = spec.max_norm.unwrap_or_else(|| default_limit(length));
         ensure!(
             bound.abs() <= limit * limit,
             InvalidSpec,
@@ -90,9 +139,8 @@ impl Encoding {
             limit * limit
         );
         // A bound near zero says nothing of how long templates are; they are seldom below an eighth.
-        let length = bound.abs().sqrt();
-        let scale = choose_scale(spec, limit, length.max(limit.min(1.0) / 8.0));
-        let coarse = scale * length < MIN_STEPS;
+        let scale = choose_scale(spec, limit, length.max(limit.min(1.0) / 8.0))?;
+        let coarse = is_coarse(spec, scale, length);
         let (span, rounding) =
             (span(spec.dim, limit, scale), product_rounding(spec.dim, limit, scale));
         let encoding = Self::new(scale, false, product_threshold(bound, scale), span, rounding);
@@ -101,7 +149,8 @@ impl Encoding {
 
     fn distance(spec: &SpecBuilder, bound: f64) -> Result<Self> {
         let gain = spec.whitening.as_deref().map_or(1.0, |matrix| gain(matrix, spec.dim));
-        let limit = spec.max_norm.map_or_else(|| default_limit(bound), |norm| norm * gain);
+        let length = spec.first_bound.unwrap_or(bound);
+        let limit = spec.max_norm.map_or_else(|| default_limit(length), |norm| norm * gain);
         ensure!(
             bound <= 2.0 * limit,
             InvalidSpec,
@@ -109,14 +158,20 @@ impl Encoding {
              apart, so everyone would match; correct one of the two",
             2.0 * limit
         );
-        let scale = choose_scale(spec, limit, bound);
-        let coarse = scale * bound < MIN_STEPS;
+        let scale = choose_scale(spec, limit, length)?;
+        let coarse = is_coarse(spec, scale, length);
         ensure!(
             scale >= 1.0 || !coarse,
             InvalidSpec,
             "max_norm is too large to tell distances as small as {bound:?}; lower it"
         );
         let (span, rounding) = (span(spec.dim, limit, scale), (spec.dim as f64).sqrt() / scale);
+        // Rounding alone puts near copies about 0.4 times that far apart.
+        ensure!(
+            spec.precision == Precision::Standard || bound >= rounding,
+            InvalidSpec,
+            "under compact precision distances below {rounding:.3} are lost in rounding; lower max_norm or use standard precision"
+        );
         Ok(Self {
             norm_limit: Some(limit),
             coarse,
@@ -136,6 +191,7 @@ impl Encoding {
             comparison_bits,
             ring: if comparison_bits <= 32 { Ring::Bits32 } else { Ring::Bits64 },
             rounding_bound: rounding,
+            iris: None,
         }
     }
 }
@@ -148,7 +204,16 @@ fn span(dim: usize, limit: f64, scale: f64) -> f64 {
 
 /// The largest scale for 32 bits if the user has bounded the norm, integers stay exact and `length`
 /// is well resolved; else the largest for 64.
-fn choose_scale(spec: &SpecBuilder, limit: f64, length: f64) -> f64 {
+fn choose_scale(spec: &SpecBuilder, limit: f64, length: f64) -> Result<f64> {
+    if spec.precision == Precision::Compact {
+        ensure!(
+            spec.max_norm.is_some(),
+            InvalidSpec,
+            "under {}, compact precision needs max_norm",
+            spec.metric
+        );
+        return compact_scale(spec.dim, limit);
+    }
     let largest = |ring: Ring| {
         let mut scale = f64::from_bits((1023 + 300) << 52);
         while span(spec.dim, limit, scale) >= (1u64 << (ring.bits() - 1)) as f64 {
@@ -158,7 +223,23 @@ fn choose_scale(spec: &SpecBuilder, limit: f64, length: f64) -> f64 {
     };
     let narrow = largest(Ring::Bits32);
     let fits = spec.max_norm.is_some() && narrow >= 1.0 && narrow * length >= MIN_STEPS;
-    if fits { narrow } else { largest(Ring::Bits64) }
+    Ok(if fits { narrow } else { largest(Ring::Bits64) })
+}
+
+/// The largest scale for 16 bits; from 1 up a whole number, so that integers stay exact.
+fn compact_scale(dim: usize, limit: f64) -> Result<f64> {
+    let steps = (COMPACT_RADIUS - (dim as f64).sqrt() / 2.0) / (NORM_SLACK * NORM_SLACK);
+    ensure!(
+        steps >= MIN_COMPACT_STEPS,
+        InvalidSpec,
+        "dim is too large for compact precision; leave that out"
+    );
+    Ok(if steps >= limit { (steps / limit).floor() } else { steps / limit })
+}
+
+/// Whoever chooses compact precision has accepted its rounding.
+fn is_coarse(spec: &SpecBuilder, scale: f64, length: f64) -> bool {
+    spec.precision == Precision::Standard && scale * length < MIN_STEPS
 }
 
 /// A generous limit on templates whose bound suggests lengths of about `length`.

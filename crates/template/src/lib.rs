@@ -2,13 +2,20 @@
 //!
 //! Every metric becomes one comparison, `score >= threshold`, on quantised vectors `x` and `y`
 //! (Funshade, table 1). For a similarity the score is `2<x, y>`. For a distance it is
-//! `2<x, y> - |x|^2 - |y|^2`, the negated squared distance.
+//! `2<x, y> - |x|^2 - |y|^2`, the negated squared distance. Iris codes alone need more: see
+//! [`IrisRule`].
 
+mod builder;
 mod encoding;
+mod iris;
+mod metric;
 mod quantize;
 pub mod reference;
 mod spec;
 
+pub use builder::{MAX_DIM, MAX_MAHALANOBIS_DIM, Precision, SpecBuilder};
 pub use encoding::{Encoding, Ring};
+pub use iris::IrisRule;
+pub use metric::Metric;
 pub use quantize::{Entry, Fault, Quantizer, squared_norm};
-pub use spec::{MAX_DIM, MAX_MAHALANOBIS_DIM, Metric, Spec, SpecBuilder};
+pub use spec::{Bound, Spec};

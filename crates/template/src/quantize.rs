@@ -25,6 +25,8 @@ pub enum Fault {
     Infinite(usize),
     /// The entry at this index is neither 0 nor 1.
     NotABit(usize),
+    /// The entry at this index is not 1, -1 or 0.
+    NotAMaskedBit(usize),
     /// It has no direction.
     Zero,
     /// It is longer than this `max_norm`.
@@ -48,6 +50,10 @@ impl fmt::Display for Fault {
             Self::Nan(index) => write!(f, "entry {index} is NaN"),
             Self::Infinite(index) => write!(f, "entry {index} is infinite"),
             Self::NotABit(index) => write!(f, "entry {index} is not a bit: hamming takes 0 and 1"),
+            Self::NotAMaskedBit(index) => write!(
+                f,
+                "entry {index} is not a masked bit: masked-hamming takes 1, -1, and 0 where masked"
+            ),
             Self::Zero => write!(f, "it is a zero vector, which has no direction under cosine"),
             Self::BeyondMaxNorm(norm) => {
                 write!(f, "its norm is beyond the gallery's bound (max_norm {norm:?})")
@@ -165,6 +171,12 @@ impl Quantizer<'_> {
                 let is_bit = |entry: &f64| entry * (entry - 1.0) == 0.0;
                 if let Some(index) = vector.iter().position(|entry| !is_bit(entry)) {
                     return Err(Fault::NotABit(index));
+                }
+            }
+            Metric::MaskedHamming => {
+                let fits = |entry: &f64| entry * (entry.abs() - 1.0) == 0.0;
+                if let Some(index) = vector.iter().position(|entry| !fits(entry)) {
+                    return Err(Fault::NotAMaskedBit(index));
                 }
             }
             Metric::InnerProduct | Metric::Euclidean | Metric::Mahalanobis => {}

@@ -2,11 +2,32 @@
 
 use veilmatch_base::{Error, ErrorKind, Result};
 
-use crate::{Entry, Spec};
+use crate::{Entry, IrisRule, Spec};
 
 /// Whether `probe` matches each of the `templates`, which lie end to end.
 pub fn decide(spec: &Spec, probe: &[impl Entry], templates: &[impl Entry]) -> Result<Vec<bool>> {
     let threshold = spec.threshold()?.into();
+    for_each_pair(spec, probe, templates, |x, y| match (spec.iris(), spec.max_distance()) {
+        (Some(rule), Some(bound)) => iris_distance(rule, x, y).is_some_and(|least| least <= bound),
+        _ => score(spec, x, y) >= threshold,
+    })
+}
+
+/// Which of the `templates` is closest to `probe`, if it matches; of equals, the first.
+pub fn best(spec: &Spec, probe: &[impl Entry], templates: &[impl Entry]) -> Result<Option<usize>> {
+    spec.expect_ranking()?;
+    let threshold = spec.threshold()?.into();
+    let scores = for_each_pair(spec, probe, templates, |x, y| score(spec, x, y))?;
+    let highest = scores.iter().max().filter(|&&score| score >= threshold);
+    Ok(scores.iter().position(|score| Some(score) == highest))
+}
+
+fn for_each_pair<T>(
+    spec: &Spec,
+    probe: &[impl Entry],
+    templates: &[impl Entry],
+    compare: impl Fn(&[i32], &[i32]) -> T,
+) -> Result<Vec<T>> {
     spec.expect_one_row(probe)?;
     spec.count_rows(templates)?;
     let (mut probes, mut rows) = (spec.quantizer(), spec.quantizer());
@@ -16,10 +37,26 @@ pub fn decide(spec: &Spec, probe: &[impl Entry], templates: &[impl Entry]) -> Re
     (0..)
         .zip(templates.chunks(spec.dim()))
         .map(|(index, row)| {
-            let template = rows.quantize(row).map_err(|fault| fault.at_row(index))?;
-            Ok(score(spec, probe, template) >= threshold)
+            Ok(compare(probe, rows.quantize(row).map_err(|fault| fault.at_row(index))?))
         })
         .collect()
+}
+
+/// The least share of differing bits, over the shifts at which the codes overlap enough.
+fn iris_distance(rule: &IrisRule, x: &[i32], y: &[i32]) -> Option<f64> {
+    let row_bits = 4 * rule.columns;
+    let at_shift = |shift: usize| {
+        let skipped = (row_bits + 4 * shift - 4 * rule.max_shift) % row_bits;
+        let (mut overlap, mut differing) = (0, 0);
+        for (x, y) in x.chunks(row_bits).zip(y.chunks(row_bits)) {
+            for (x, y) in x[skipped..].iter().chain(&x[..skipped]).zip(y) {
+                overlap += usize::from(x * y != 0);
+                differing += usize::from(x * y < 0);
+            }
+        }
+        (overlap >= rule.min_overlap).then(|| differing as f64 / overlap as f64)
+    };
+    (0..=2 * rule.max_shift).filter_map(at_shift).min_by(f64::total_cmp)
 }
 
 /// The score of two quantised vectors, over the integers.

@@ -1,76 +1,9 @@
-//! What a user says about a gallery, checked.
-
-use std::fmt;
-use std::str::FromStr;
+//! What a gallery compares, and what counts as a match.
 
 use serde::{Deserialize, Serialize};
 use veilmatch_base::{Error, Result, bail, ensure};
 
-use crate::Encoding;
-
-/// The most entries in a template.
-pub const MAX_DIM: usize = 65_536;
-/// The same under the Mahalanobis distance, whose matrix grows with the square.
-pub const MAX_MAHALANOBIS_DIM: usize = 4096;
-/// Bounds and norms stay within this factor of 1, far from the ends of floating point.
-const MAX_MAGNITUDE: f64 = 1e30;
-
-/// How two templates are compared. New metrics go last: the order is part of the stored format.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub enum Metric {
-    /// The cosine of their angle.
-    Cosine,
-    /// Their dot product.
-    InnerProduct,
-    /// The length of their difference, not squared.
-    Euclidean,
-    /// The number of bits in which they differ.
-    Hamming,
-    /// The length of their difference after whitening.
-    Mahalanobis,
-}
-
-impl Metric {
-    /// Every metric.
-    pub const ALL: &[Self] =
-        &[Self::Cosine, Self::InnerProduct, Self::Euclidean, Self::Hamming, Self::Mahalanobis];
-
-    /// The name that users type.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Cosine => "cosine",
-            Self::InnerProduct => "inner-product",
-            Self::Euclidean => "euclidean",
-            Self::Hamming => "hamming",
-            Self::Mahalanobis => "mahalanobis",
-        }
-    }
-
-    /// True if lower means more alike.
-    pub fn is_distance(self) -> bool {
-        !matches!(self, Self::Cosine | Self::InnerProduct)
-    }
-}
-
-impl fmt::Display for Metric {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(self.name())
-    }
-}
-
-impl FromStr for Metric {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        let typed = name.trim().to_ascii_lowercase().replace('_', "-");
-        let Some(&metric) = Self::ALL.iter().find(|metric| metric.name() == typed) else {
-            let names: Vec<_> = Self::ALL.iter().map(|metric| metric.name()).collect();
-            bail!(InvalidSpec, "there is no metric {name:?}; choose from {}", names.join(", "));
-        };
-        Ok(metric)
-    }
-}
+use crate::{Encoding, IrisRule, Metric, Precision, SpecBuilder};
 
 /// A dimension, a metric and an inclusive bound that make sense together.
 ///
@@ -79,22 +12,14 @@ impl FromStr for Metric {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "SpecBuilder", into = "SpecBuilder")]
 pub struct Spec {
-    given: SpecBuilder,
-    encoding: Encoding,
+    pub(crate) given: SpecBuilder,
+    pub(crate) encoding: Encoding,
 }
 
 impl Spec {
     /// Starts a spec. It still needs its bound.
     pub fn builder(dim: usize, metric: Metric) -> SpecBuilder {
-        SpecBuilder {
-            dim,
-            metric,
-            min_similarity: None,
-            max_distance: None,
-            max_norm: None,
-            whitening: None,
-            secret_bound: false,
-        }
+        SpecBuilder::new(dim, metric)
     }
 
     /// The entries in a template.
@@ -127,6 +52,60 @@ impl Spec {
         self.given.whitening.as_deref()
     }
 
+    /// See [`SpecBuilder::gallery_size`].
+    pub fn gallery_size(&self) -> Option<u64> {
+        self.given.gallery_size
+    }
+
+    /// See [`SpecBuilder::model`].
+    pub fn model(&self) -> Option<&str> {
+        self.given.model.as_deref()
+    }
+
+    /// How finely templates are rounded.
+    pub fn precision(&self) -> Precision {
+        self.given.precision
+    }
+
+    /// When iris codes match, if that is what the templates are.
+    pub fn iris(&self) -> Option<&IrisRule> {
+        self.encoding.iris.as_ref()
+    }
+
+    /// Whether only the dealer knows the bound.
+    pub fn has_secret_bound(&self) -> bool {
+        self.given.secret_bound
+    }
+
+    /// Fails unless templates have one score each, by which the closest can be found.
+    pub fn expect_ranking(&self) -> Result<()> {
+        ensure!(
+            self.iris().is_none(),
+            Usage,
+            "masked-hamming cannot reveal best, as its distances are fractions; ask for ids"
+        );
+        Ok(())
+    }
+
+    /// This spec with another bound. Templates are encoded as before, so none is enrolled again.
+    pub fn with_bound(&self, bound: Bound) -> Result<Self> {
+        ensure!(
+            !self.given.secret_bound,
+            Usage,
+            "this gallery's bound is the dealer's secret, which the servers cannot change"
+        );
+        let Bound { min_similarity, max_distance, gallery_size } = bound;
+        let first_bound = Some(self.given.first_bound.unwrap_or(self.given.bound()?));
+        SpecBuilder {
+            min_similarity,
+            max_distance,
+            gallery_size,
+            first_bound,
+            ..self.given.clone()
+        }
+        .build()
+    }
+
     /// The integers that follow from all this.
     pub fn encoding(&self) -> &Encoding {
         &self.encoding
@@ -141,6 +120,16 @@ impl Spec {
     /// This spec without its bound. Templates are encoded as before, and the encoding still tells
     /// whether the bound is small beside `max_norm`, or a cosine of exactly 1.
     pub fn conceal_bound(&self) -> Result<Self> {
+        ensure!(
+            self.iris().is_none(),
+            InvalidSpec,
+            "under masked-hamming the servers multiply by the bound, so it can be no secret"
+        );
+        ensure!(
+            self.given.first_bound.is_none(),
+            InvalidSpec,
+            "this bound replaced another, whose scale it keeps; give it to a new spec"
+        );
         ensure!(
             self.encoding.norm_limit.is_none() || self.max_norm().is_some(),
             InvalidSpec,
@@ -162,118 +151,15 @@ impl Spec {
     }
 }
 
-/// A [`Spec`] that has not been checked.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct SpecBuilder {
-    pub(crate) dim: usize,
-    pub(crate) metric: Metric,
-    min_similarity: Option<f64>,
-    max_distance: Option<f64>,
-    pub(crate) max_norm: Option<f64>,
-    pub(crate) whitening: Option<Vec<f64>>,
-    /// The bound here only stands in for the real one, with which it shares its encoding.
-    secret_bound: bool,
-}
-
-impl SpecBuilder {
-    /// Templates match if they are at least this similar.
-    pub fn min_similarity(self, bound: impl Into<Option<f64>>) -> Self {
-        Self { min_similarity: bound.into(), ..self }
-    }
-
-    /// Templates match if they are at most this far apart.
-    pub fn max_distance(self, bound: impl Into<Option<f64>>) -> Self {
-        Self { max_distance: bound.into(), ..self }
-    }
-
-    /// No template or probe is longer than this. A tight value can halve the storage.
-    pub fn max_norm(self, norm: impl Into<Option<f64>>) -> Self {
-        Self { max_norm: norm.into(), ..self }
-    }
-
-    /// The square matrix `W`, row by row, for which the Mahalanobis distance is `|W(x - y)|`:
-    /// the inverse covariance is `W^T W`. Funshade's table 1 leaves the matrix out of the term
-    /// that the servers compute; whitening both vectors first needs none there.
-    pub fn whitening(self, matrix: impl Into<Option<Vec<f64>>>) -> Self {
-        Self { whitening: matrix.into(), ..self }
-    }
-
-    /// Checks everything, and derives the encoding.
-    pub fn build(self) -> Result<Spec> {
-        let max_dim =
-            if self.metric == Metric::Mahalanobis { MAX_MAHALANOBIS_DIM } else { MAX_DIM };
-        ensure!(self.dim > 0, InvalidSpec, "dim must be at least 1");
-        ensure!(self.dim <= max_dim, Limit, "dim is at most {max_dim} under {}", self.metric);
-        self.check_norm()?;
-        self.check_whitening()?;
-        let encoding = Encoding::derive(&self, self.bound()?)?;
-        Ok(Spec { given: self, encoding })
-    }
-
-    fn bound(&self) -> Result<f64> {
-        let metric = self.metric;
-        let similarity = ("min_similarity", self.min_similarity);
-        let distance = ("max_distance", self.max_distance);
-        let ((name, bound), (other_name, other)) =
-            if metric.is_distance() { (distance, similarity) } else { (similarity, distance) };
-        ensure!(other.is_none(), InvalidSpec, "{metric} takes {name}, not {other_name}");
-        let Some(bound) = bound else { bail!(InvalidSpec, "{metric} needs a bound: give {name}") };
-
-        let (low, high) = match metric {
-            Metric::Cosine => (-1.0, 1.0),
-            Metric::Hamming => (0.0, self.dim as f64),
-            Metric::InnerProduct => (-MAX_MAGNITUDE, MAX_MAGNITUDE),
-            Metric::Euclidean | Metric::Mahalanobis => (0.0, MAX_MAGNITUDE),
-        };
-        ensure!(
-            (low..=high).contains(&bound),
-            InvalidSpec,
-            "{name} is {bound:?}, but under {metric} it must be from {low:?} to {high:?}"
-        );
-        ensure!(
-            metric != Metric::Hamming || bound.fract() == 0.0,
-            InvalidSpec,
-            "{name} is {bound:?}, but under hamming it counts bits and must be a whole number"
-        );
-        Ok(bound)
-    }
-
-    fn check_norm(&self) -> Result<()> {
-        let Some(norm) = self.max_norm else { return Ok(()) };
-        ensure!(
-            !matches!(self.metric, Metric::Cosine | Metric::Hamming),
-            InvalidSpec,
-            "{} needs no max_norm; leave it out",
-            self.metric
-        );
-        ensure!(
-            (1.0 / MAX_MAGNITUDE..=MAX_MAGNITUDE).contains(&norm),
-            InvalidSpec,
-            "max_norm is {norm:?}, but it must be positive, from 1e-30 to {MAX_MAGNITUDE:?}"
-        );
-        Ok(())
-    }
-
-    fn check_whitening(&self) -> Result<()> {
-        let (dim, metric) = (self.dim, self.metric);
-        match (&self.whitening, metric == Metric::Mahalanobis) {
-            (None, false) => {}
-            (None, true) => {
-                bail!(InvalidSpec, "mahalanobis needs covariance or inverse_covariance")
-            }
-            (Some(_), false) => bail!(InvalidSpec, "{metric} takes no matrix; leave it out"),
-            (Some(matrix), true) => {
-                ensure!(matrix.len() == dim * dim, InvalidSpec, "the matrix must be {dim} x {dim}");
-                ensure!(
-                    matrix.iter().all(|entry| entry.abs() <= MAX_MAGNITUDE)
-                        && matrix.iter().any(|entry| entry.abs() >= 1.0 / MAX_MAGNITUDE),
-                    InvalidSpec,
-                    "the matrix is not finite, or its entries are too large or all too small"
-                );
-            }
-        }
-        Ok(())
-    }
+/// What counts as a match: one of the two bounds, as the metric needs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Bound {
+    /// See [`SpecBuilder::min_similarity`].
+    pub min_similarity: Option<f64>,
+    /// See [`SpecBuilder::max_distance`].
+    pub max_distance: Option<f64>,
+    /// See [`SpecBuilder::gallery_size`].
+    pub gallery_size: Option<u64>,
 }
 
 impl TryFrom<SpecBuilder> for Spec {

@@ -31,8 +31,8 @@ pub use veilmatch_gallery::{
 pub use veilmatch_kernels::Backend;
 pub use veilmatch_service::{Credential, Permission, Role, Sealer, admin, serve};
 pub use veilmatch_template::{
-    Encoding, Entry, Fault, MAX_DIM, MAX_MAHALANOBIS_DIM, Metric, Ring, Spec, SpecBuilder,
-    reference,
+    Bound, Encoding, Entry, Fault, IrisRule, MAX_DIM, MAX_MAHALANOBIS_DIM, Metric, Precision, Ring,
+    Spec, SpecBuilder, reference,
 };
 
 pub use veilmatch_base::interrupt::set_interrupt_check;
@@ -83,6 +83,11 @@ pub fn deploy(
         embedded.servers().is_none(),
         Usage,
         "this gallery is deployed already"
+    );
+    veilmatch_base::ensure!(
+        !secret_bound || embedded.current_spec()? == *embedded.spec(),
+        Usage,
+        "this gallery's bound was changed, so both servers have it on record and it can be no secret"
     );
     embedded.check()?;
     veilmatch_service::deploy(gallery.as_ref(), out.as_ref(), addresses, secret_bound)

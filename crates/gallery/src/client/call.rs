@@ -65,6 +65,7 @@ impl Client {
             both(a.read::<Reply>(from_a), b.read::<Reply>(from_b))?;
         ensure!(a.run == b.run, Unavailable, "the servers' answers were cut short; try again");
         check_agreement(a.state == b.state && a.facts == b.facts && bits_a.len() == bits_b.len())?;
+        *self.0.state.lock() = a.state;
         // A reply cannot count its own size.
         a.cost.online.sent += received[0];
         b.cost.online.sent += received[1];

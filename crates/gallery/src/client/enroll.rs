@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use veilmatch_base::{Error, ErrorKind, Meter, Nonce, Phase, Result, ensure, interrupt};
 use veilmatch_kernels::system::Process;
-use veilmatch_template::Entry;
+use veilmatch_template::{Bound, Entry};
 
 use super::call::unexpected;
 use super::split::split;
@@ -60,6 +60,13 @@ impl Client {
         }
         let mut writer = Writer::new(self)?;
         writer.commit(Operation::Remove { change: writer.change, ids })
+    }
+
+    /// Replaces the bound on both servers, or on neither. Nobody is enrolled again.
+    pub fn set_bound(&self, bound: Bound) -> Result<()> {
+        self.spec().with_bound(bound)?;
+        let mut writer = Writer::new(self)?;
+        writer.commit(Operation::SetBound { change: writer.change, bound }).map(drop)
     }
 
     /// Replaces every share by a new one of the same template, so that an older copy of one

@@ -18,7 +18,7 @@ use self::roster::Roster;
 pub use self::search::{Costs, Identified, Verified};
 pub use self::split::split_probe;
 use crate::messages::{Facts, MAX_IDS, Operation};
-use crate::{Ids, Setup};
+use crate::{Ids, Setup, State};
 
 /// The right to make some kind of request. Servers that are shared over a network keep order
 /// themselves, and their clients' locks do nothing.
@@ -54,6 +54,8 @@ struct Shared {
     fingerprint: Digest,
     transport: Box<dyn Transport>,
     roster: Mutex<Arc<Roster>>,
+    /// As of the last answer.
+    state: Mutex<State>,
 }
 
 /// How large a gallery is.
@@ -80,8 +82,13 @@ impl Client {
     /// Checks that the servers hold this gallery and are in step, and clears up after a crash.
     pub fn connect(setup: Setup, transport: Box<dyn Transport>) -> Result<Self> {
         let fingerprint = setup.fingerprint();
-        let client =
-            Self(Arc::new(Shared { setup, fingerprint, transport, roster: Mutex::default() }));
+        let client = Self(Arc::new(Shared {
+            setup,
+            fingerprint,
+            transport,
+            roster: Mutex::default(),
+            state: Mutex::default(),
+        }));
         client.clear_up()?;
         Ok(client)
     }
@@ -101,9 +108,15 @@ impl Client {
         Ok(Summary::of(&answer))
     }
 
-    /// The dimension, metric and bound.
+    /// The spec that the gallery was created with, by which all templates are encoded.
     pub fn spec(&self) -> &Spec {
         &self.0.setup.spec
+    }
+
+    /// The same with the bound that the servers had at their last answer.
+    pub fn current_spec(&self) -> Result<Spec> {
+        let state = *self.0.state.lock();
+        Ok(self.0.setup.spec_at(&state)?.into_owned())
     }
 
     /// How large the gallery is now.

@@ -12,6 +12,7 @@ use veilmatch_base::codec::{Digest, digest};
 use veilmatch_base::{Nonce, Result, Secret, bail, ensure};
 use veilmatch_kernels::{Backend, Word};
 use veilmatch_mpc::{Side, share};
+use veilmatch_template::Bound;
 
 use super::Server;
 use super::session::{Session, Share};
@@ -30,6 +31,8 @@ pub struct Staging {
     ids: Ids,
     /// They are the gallery's own templates again, and can only replace them.
     renewed: bool,
+    /// The bound after the change.
+    bound: Option<Bound>,
 }
 
 impl Server {
@@ -173,6 +176,20 @@ impl Server {
         self.transact(session, staging, slots.concat(), ids).await
     }
 
+    /// Replaces the bound. No record changes, since the threshold enters only at a search.
+    pub(super) async fn set_bound(
+        &self,
+        session: &mut Session<'_>,
+        change: Nonce,
+        bound: Bound,
+    ) -> Result<Facts> {
+        self.setup.spec.with_bound(bound)?;
+        session.agree().await?;
+        let staging = Staging { bound: Some(bound), ..self.resume(session, change, 0)? };
+        let ids = staging.base.ids;
+        self.transact(session, staging, Vec::new(), ids).await
+    }
+
     /// Finishes or undoes whatever a failure left.
     pub(super) async fn settle(&self, session: &mut Session<'_>, change: Nonce) -> Result<Facts> {
         let theirs = session.greet(Digest::default(), |_| Vec::new()).await?.standing.committed;
@@ -203,6 +220,7 @@ impl Server {
             runs: Vec::new(),
             ids: Ids::default(),
             renewed: false,
+            bound: base.bound,
         });
         ensure!(
             staging.ids.len() as u64 == staged,
@@ -225,7 +243,15 @@ impl Server {
         let removed = ranges(removed);
         // Erasure frees whatever lies between the runs that remain, so those must agree too.
         let runs = if removed.is_empty() { Vec::new() } else { self.store.runs()? };
-        let content = (base.history, staging.change, &staging.runs, &staging.ids, &removed, runs);
+        let content = (
+            base.history,
+            staging.change,
+            &staging.runs,
+            &staging.ids,
+            &removed,
+            runs,
+            staging.bound,
+        );
         let next = State {
             version: base.version + 1,
             history: digest("veilmatch gallery history", &content),
@@ -233,6 +259,7 @@ impl Server {
             next_slot: base.next_slot + added,
             templates: (base.templates + added).saturating_sub(erased),
             ids,
+            bound: staging.bound,
         };
         self.store.prepare(
             &Change { name: staging.change, next, added: staging.runs, removed },

@@ -253,6 +253,9 @@ impl Server {
                 self.enroll(session, change, staged, existing).await?.into()
             }
             Operation::Remove { change, ids } => self.remove(session, change, &ids).await?.into(),
+            Operation::SetBound { change, bound } => {
+                self.set_bound(session, change, bound).await?.into()
+            }
             Operation::Settle { change } => self.settle(session, change).await?.into(),
         })
     }

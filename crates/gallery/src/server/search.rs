@@ -185,6 +185,12 @@ impl Server {
         }
         share::skew(&mut session.peer, &MaskedVectors, entries, &masks).await?;
 
+        let spec = self.setup.spec_at(&session.standing.committed)?;
+        let step = if self.side == Side::A && !spec.has_secret_bound() {
+            self.setup.spec.threshold()? - spec.threshold()?
+        } else {
+            0
+        };
         let mut bits = Vec::new();
         for stretch in layout::stretches(&layout::chunks(view.layout.rows()), probes) {
             let mut scores = Secret::<W>::zeroed(layout::rows_in(stretch) * probes);
@@ -193,6 +199,7 @@ impl Server {
             compute.for_each(bytes, jobs, |(chunk, scores)| {
                 self.scan(compute.backend, view, chunk, (entries, norms), scores)?;
                 for (scores, search) in scores.chunks_mut(chunk.rows.len()).zip(&searches) {
+                    scores.iter_mut().for_each(|s| *s = s.plus(W::wrap(step)));
                     self.gate(compute.backend, chunk).mask(&search.seed, scores);
                 }
                 Ok(())

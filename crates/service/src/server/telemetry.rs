@@ -142,6 +142,7 @@ impl Event {
             Operation::Enroll { staged, .. } => ("enroll", Some(*staged), None),
             Operation::Remove { ids, .. } => ("remove", Some(ids.len() as u64), None),
             Operation::Settle { .. } => ("settle", None, None),
+            Operation::SetBound { .. } => ("bound", None, None),
         };
         let mut event = Self::new(node, &call.caller, operation, id);
         (event.request, event.count) = (Some(call.request), count);

@@ -1,0 +1,203 @@
+//! What a user says about a gallery, and the checks on it.
+
+use serde::{Deserialize, Serialize};
+use veilmatch_base::{Result, bail, ensure};
+
+use crate::{Encoding, Metric, Spec};
+
+/// The most entries in a template.
+pub const MAX_DIM: usize = 65_536;
+/// The same under the Mahalanobis distance, whose matrix grows with the square.
+pub const MAX_MAHALANOBIS_DIM: usize = 4096;
+/// Bounds and norms stay within this factor of 1, far from the ends of floating point.
+const MAX_MAGNITUDE: f64 = 1e30;
+const MAX_MODEL_BYTES: usize = 256;
+
+/// How finely templates are rounded.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Precision {
+    /// So finely that it makes no difference, in words of 32 or 64 bits.
+    #[default]
+    Standard,
+    /// To about seven bits, in words of 16.
+    Compact,
+}
+
+/// A [`Spec`] that has not been checked.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SpecBuilder {
+    pub(crate) dim: usize,
+    pub(crate) metric: Metric,
+    pub(crate) min_similarity: Option<f64>,
+    pub(crate) max_distance: Option<f64>,
+    pub(crate) max_norm: Option<f64>,
+    pub(crate) whitening: Option<Vec<f64>>,
+    /// The bound here only stands in for the real one, with which it shares its encoding.
+    pub(crate) secret_bound: bool,
+    /// The bound that chose the scale, if it has been changed since.
+    pub(crate) first_bound: Option<f64>,
+    pub(crate) gallery_size: Option<u64>,
+    pub(crate) model: Option<String>,
+    pub(crate) precision: Precision,
+    pub(crate) min_overlap: Option<usize>,
+    pub(crate) max_shift: Option<usize>,
+}
+
+impl SpecBuilder {
+    pub(crate) fn new(dim: usize, metric: Metric) -> Self {
+        Self {
+            dim,
+            metric,
+            min_similarity: None,
+            max_distance: None,
+            max_norm: None,
+            whitening: None,
+            secret_bound: false,
+            first_bound: None,
+            gallery_size: None,
+            model: None,
+            precision: Precision::Standard,
+            min_overlap: None,
+            max_shift: None,
+        }
+    }
+
+    /// Templates match if they are at least this similar.
+    pub fn min_similarity(self, bound: impl Into<Option<f64>>) -> Self {
+        Self { min_similarity: bound.into(), ..self }
+    }
+
+    /// Templates match if they are at most this far apart.
+    pub fn max_distance(self, bound: impl Into<Option<f64>>) -> Self {
+        Self { max_distance: bound.into(), ..self }
+    }
+
+    /// No template or probe is longer than this. A tight value can halve the storage.
+    pub fn max_norm(self, norm: impl Into<Option<f64>>) -> Self {
+        Self { max_norm: norm.into(), ..self }
+    }
+
+    /// The square matrix `W`, row by row, for which the Mahalanobis distance is `|W(x - y)|`:
+    /// the inverse covariance is `W^T W`. Funshade's table 1 leaves the matrix out of the term
+    /// that the servers compute; whitening both vectors first needs none there.
+    pub fn whitening(self, matrix: impl Into<Option<Vec<f64>>>) -> Self {
+        Self { whitening: matrix.into(), ..self }
+    }
+
+    /// How many templates the bound was chosen for. More make a false match likelier than intended.
+    pub fn gallery_size(self, templates: impl Into<Option<u64>>) -> Self {
+        Self { gallery_size: templates.into(), ..self }
+    }
+
+    /// The name of the model that makes the templates, for clients to check theirs against.
+    pub fn model(self, name: impl Into<Option<String>>) -> Self {
+        Self { model: name.into(), ..self }
+    }
+
+    /// How finely templates are rounded.
+    pub fn precision(self, precision: Precision) -> Self {
+        Self { precision, ..self }
+    }
+
+    /// See [`crate::IrisRule::min_overlap`]. It is a sixteenth of a code unless it is given.
+    pub fn min_overlap(self, bits: impl Into<Option<usize>>) -> Self {
+        Self { min_overlap: bits.into(), ..self }
+    }
+
+    /// See [`crate::IrisRule::max_shift`]. It is 15 unless it is given.
+    pub fn max_shift(self, columns: impl Into<Option<usize>>) -> Self {
+        Self { max_shift: columns.into(), ..self }
+    }
+
+    /// Checks everything, and derives the encoding.
+    pub fn build(self) -> Result<Spec> {
+        let max_dim =
+            if self.metric == Metric::Mahalanobis { MAX_MAHALANOBIS_DIM } else { MAX_DIM };
+        ensure!(self.dim > 0, InvalidSpec, "dim must be at least 1");
+        ensure!(self.dim <= max_dim, Limit, "dim is at most {max_dim} under {}", self.metric);
+        self.check_norm()?;
+        self.check_whitening()?;
+        ensure!(self.gallery_size != Some(0), InvalidSpec, "gallery_size must be at least 1");
+        let is_name = |name: &String| {
+            (1..=MAX_MODEL_BYTES).contains(&name.len()) && !name.contains(char::is_control)
+        };
+        ensure!(
+            self.model.as_ref().is_none_or(is_name),
+            InvalidSpec,
+            "a model's name is plain text of 1 to {MAX_MODEL_BYTES} bytes"
+        );
+        ensure!(
+            self.metric == Metric::MaskedHamming || self.min_overlap.or(self.max_shift).is_none(),
+            InvalidSpec,
+            "only masked-hamming takes min_overlap and max_shift"
+        );
+        let encoding = Encoding::derive(&self, self.bound()?)?;
+        Ok(Spec { given: self, encoding })
+    }
+
+    pub(crate) fn bound(&self) -> Result<f64> {
+        let metric = self.metric;
+        let similarity = ("min_similarity", self.min_similarity);
+        let distance = ("max_distance", self.max_distance);
+        let ((name, bound), (other_name, other)) =
+            if metric.is_distance() { (distance, similarity) } else { (similarity, distance) };
+        ensure!(other.is_none(), InvalidSpec, "{metric} takes {name}, not {other_name}");
+        let Some(bound) = bound else { bail!(InvalidSpec, "{metric} needs a bound: give {name}") };
+
+        let (low, high) = match metric {
+            Metric::Cosine => (-1.0, 1.0),
+            Metric::Hamming => (0.0, self.dim as f64),
+            Metric::MaskedHamming => (0.0, 1.0),
+            Metric::InnerProduct => (-MAX_MAGNITUDE, MAX_MAGNITUDE),
+            Metric::Euclidean | Metric::Mahalanobis => (0.0, MAX_MAGNITUDE),
+        };
+        ensure!(
+            (low..=high).contains(&bound),
+            InvalidSpec,
+            "{name} is {bound:?}, but under {metric} it must be from {low:?} to {high:?}"
+        );
+        ensure!(
+            metric != Metric::Hamming || bound.fract() == 0.0,
+            InvalidSpec,
+            "{name} is {bound:?}, but under hamming it counts bits and must be a whole number"
+        );
+        Ok(bound)
+    }
+
+    fn check_norm(&self) -> Result<()> {
+        let Some(norm) = self.max_norm else { return Ok(()) };
+        ensure!(
+            !matches!(self.metric, Metric::Cosine | Metric::Hamming | Metric::MaskedHamming),
+            InvalidSpec,
+            "{} needs no max_norm; leave it out",
+            self.metric
+        );
+        ensure!(
+            (1.0 / MAX_MAGNITUDE..=MAX_MAGNITUDE).contains(&norm),
+            InvalidSpec,
+            "max_norm is {norm:?}, but it must be positive, from 1e-30 to {MAX_MAGNITUDE:?}"
+        );
+        Ok(())
+    }
+
+    fn check_whitening(&self) -> Result<()> {
+        let (dim, metric) = (self.dim, self.metric);
+        match (&self.whitening, metric == Metric::Mahalanobis) {
+            (None, false) => {}
+            (None, true) => {
+                bail!(InvalidSpec, "mahalanobis needs covariance or inverse_covariance")
+            }
+            (Some(_), false) => bail!(InvalidSpec, "{metric} takes no matrix; leave it out"),
+            (Some(matrix), true) => {
+                ensure!(matrix.len() == dim * dim, InvalidSpec, "the matrix must be {dim} x {dim}");
+                ensure!(
+                    matrix.iter().all(|entry| entry.abs() <= MAX_MAGNITUDE)
+                        && matrix.iter().any(|entry| entry.abs() >= 1.0 / MAX_MAGNITUDE),
+                    InvalidSpec,
+                    "the matrix is not finite, or its entries are too large or all too small"
+                );
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,73 @@
+//! The ways to compare two templates.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+use veilmatch_base::{Error, Result, bail};
+
+/// How two templates are compared. New metrics go last: the order is part of the stored format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Metric {
+    /// The cosine of their angle.
+    Cosine,
+    /// Their dot product.
+    InnerProduct,
+    /// The length of their difference, not squared.
+    Euclidean,
+    /// The number of bits in which they differ.
+    Hamming,
+    /// The length of their difference after whitening.
+    Mahalanobis,
+    /// For iris codes, the share of usable bits in which they differ: see [`crate::IrisRule`].
+    MaskedHamming,
+}
+
+impl Metric {
+    /// Every metric.
+    pub const ALL: &[Self] = &[
+        Self::Cosine,
+        Self::InnerProduct,
+        Self::Euclidean,
+        Self::Hamming,
+        Self::Mahalanobis,
+        Self::MaskedHamming,
+    ];
+
+    /// The name that users type.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Cosine => "cosine",
+            Self::InnerProduct => "inner-product",
+            Self::Euclidean => "euclidean",
+            Self::Hamming => "hamming",
+            Self::Mahalanobis => "mahalanobis",
+            Self::MaskedHamming => "masked-hamming",
+        }
+    }
+
+    /// True if lower means more alike.
+    pub fn is_distance(self) -> bool {
+        !matches!(self, Self::Cosine | Self::InnerProduct)
+    }
+}
+
+impl fmt::Display for Metric {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl FromStr for Metric {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let typed = name.trim().to_ascii_lowercase().replace('_', "-");
+        let Some(&metric) = Self::ALL.iter().find(|metric| metric.name() == typed) else {
+            let names: Vec<_> = Self::ALL.iter().map(|metric| metric.name()).collect();
+            bail!(InvalidSpec, "there is no metric {name:?}; choose from {}", names.join(", "));
+        };
+        Ok(metric)
+    }
+}
