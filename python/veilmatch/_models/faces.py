@@ -57,15 +57,13 @@ def _views(path: str, side: int) -> Iterator[_View]:
     """The cheap and likely ones first: the cost of a view grows with its area."""
     # The face is cut from more pixels than it takes to find it.
     photo = read_image(path, longest=2 * side)
-    longer = max(photo.shape[:2])
-    if longer > _PORTRAIT_SIDE:
-        yield _View(photo, min(longer, side))
+    # Enlarging it more than twice finds nothing that could be recognised.
+    finest = 2 * max(photo.shape[:2])
+    if finest > _PORTRAIT_SIDE:
+        yield _View(photo, min(finest, side))
     yield _View(photo, _PORTRAIT_SIDE, _PORTRAIT_BORDER)
-    if 2 * longer > _PORTRAIT_SIDE:
-        if longer == 2 * side:
-            photo = read_image(path, longest=4 * side)
-            longer = max(photo.shape[:2])
-        # Enlarging a photo more than twice finds nothing that could be recognised.
-        yield _View(photo, 2 * min(longer, side))
-    if longer > side:
-        yield _View(photo, 2 * min(longer, 2 * side))
+    if finest == 4 * side:
+        photo = read_image(path, longest=4 * side)
+    for coarser in (side, 2 * side):
+        if finest > coarser:
+            yield _View(photo, min(finest, 2 * coarser))

@@ -1,6 +1,7 @@
 """Reading a photo as upright 8-bit pixels, whatever its format and however it was saved."""
 
 import re
+import struct
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -33,6 +34,16 @@ _SIGNATURES = {
     "BMP": rb"BM.{12}[\x0c\x28\x34\x38\x40\x6c\x7c]\0\0\0",
 }
 _HEAD_BYTES = 4096
+# By EXIF's orientation.
+_TURNS = {
+    2: "FLIP_LEFT_RIGHT",
+    3: "ROTATE_180",
+    4: "FLIP_TOP_BOTTOM",
+    5: "TRANSPOSE",
+    6: "ROTATE_270",
+    7: "TRANSVERSE",
+    8: "ROTATE_90",
+}
 
 
 def is_image(head: bytes) -> bool:
@@ -57,6 +68,8 @@ def read_image(path: str, *, grey: bool = False, longest: int | None = None) -> 
             image.draft(None, _fitted(image.size, longest))
         image.load()
         turn = _turn(image)
+        if image.mode == "LAB":
+            image = image.convert("RGB")
         image = _opaque(_eight_bit(image)).convert(mode)
         if longest is not None and max(image.size) > longest:
             size = _fitted(image.size, longest)
@@ -128,16 +141,12 @@ def _fitted(size: tuple[int, int], longest: int) -> tuple[int, int]:
 def _turn(image: "Image") -> str | None:
     """What EXIF says to do to a loaded image. Unlike `exif_transpose`, this can wait until the
     image is small, and does not trip over other tags by writing them back."""
-    turns = {
-        2: "FLIP_LEFT_RIGHT",
-        3: "ROTATE_180",
-        4: "FLIP_TOP_BOTTOM",
-        5: "TRANSPOSE",
-        6: "ROTATE_270",
-        7: "TRANSVERSE",
-        8: "ROTATE_90",
-    }
-    return turns.get(image.getexif().get(require("PIL.ExifTags", "face").Base.Orientation, 1))
+    tag = require("PIL.ExifTags", "face").Base.Orientation
+    try:
+        return _TURNS.get(image.getexif().get(tag, 1))
+    # Viewers show such a photo as it is stored.
+    except (SyntaxError, ValueError, struct.error):
+        return None
 
 
 def _eight_bit(image: "Image") -> "Image":

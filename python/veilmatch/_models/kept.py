@@ -5,7 +5,7 @@ import os
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from .._sources.source import file_size, open_file
@@ -32,6 +32,13 @@ def hash_of(contents: bytes) -> str:
     return hashlib.sha256(contents).hexdigest()[:HASH_DIGITS]
 
 
+def _cache() -> Path | None:
+    with suppress(RuntimeError):  # There may be no home folder.
+        cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+        return Path(cache, "veilmatch", "models")
+    return None
+
+
 @dataclass(frozen=True)
 class Kept:
     hash: str
@@ -39,11 +46,15 @@ class Kept:
     #: Where it was seen in this command, if it was.
     seen_at: str | None = None
     read: Callable[[str], bytes] = read_file
+    #: Settled here, since a worker's environment may be older than the user's.
+    cache: Path | None = field(default_factory=_cache)
 
     def keep(self, contents: bytes) -> None:
         """Without a copy, later commands ask for the file. That is no reason to fail this one."""
-        with suppress(OSError, RuntimeError):
-            copy = self._copy()
+        if self.cache is None:
+            return
+        with suppress(OSError):
+            copy = self.cache / (self.hash + self.suffix)
             if copy.is_file() and copy.read_bytes() == contents:
                 return
             copy.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -75,11 +86,7 @@ class Kept:
     def _candidates(self, chosen: str | None) -> Iterator[Path]:
         if self.seen_at is not None:
             yield Path(self.seen_at)
-        with suppress(RuntimeError):  # There may be no home folder.
-            yield self._copy()
+        if self.cache is not None:
+            yield self.cache / (self.hash + self.suffix)
         for folder in filter(None, (chosen, os.environ.get(FOLDER_VARIABLE))):
             yield from sorted(Path(folder).glob(f"*{self.suffix}"))
-
-    def _copy(self) -> Path:
-        cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-        return Path(cache, "veilmatch", "models", self.hash + self.suffix)
