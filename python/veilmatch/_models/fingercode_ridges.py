@@ -16,6 +16,8 @@ DIRECTIONS = 16
 _PERIOD = 9.0
 _ENVELOPE = 4.0
 _MARGIN = 16
+# In grey levels.
+_FAINTEST = 0.5
 # In cells.
 _CORE_SCALES = (4.0, 8.0)
 _FLOW_BLUR = 2.0
@@ -47,7 +49,7 @@ def find_ridges(image: NDArray[np.uint8]) -> Ridges:
     purity = 2 * energy.max(axis=0) / (_blurred(variance, _FLOW_BLUR) + 1)
 
     strength = np.sqrt(total)
-    lit = strength > 0.25 * np.quantile(strength, 0.97)
+    lit = strength > max(0.25 * np.quantile(strength, 0.97), _FAINTEST)
     # Drawn in from the edge of the print, whose outline looks like a ridge.
     inside = np.clip(4 * _blurred(lit.astype(np.float32), 2.5) - 2.5, 0, 1)
     contrast = np.linalg.norm(_blurred(responses, _FLOW_BLUR), axis=0) + 1e-3

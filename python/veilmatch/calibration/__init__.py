@@ -20,7 +20,7 @@ from ..embedding import embed
 from ..errors import Error, SourceError, SpecError, UsageError
 from ..spec import Spec, model_of, weights_path
 from . import confidence
-from .choice import choose, decades, equal_error
+from .levels import choose, equal_error, landmarks
 from .pairs import Pairs
 from .result import Calibration, Curve, OperatingPoint
 from .samples import gather, name_of
@@ -127,7 +127,7 @@ def calibrate(
             scorer.ladder.bound(level), fmr, fnmr, round(fmr * tally.impostor_pairs)
         )
 
-    best, equal = point(chosen.level), point(equal_error(tally))
+    best, (eer, eer_level) = point(chosen.level), equal_error(tally)
     sizes = np.bincount(people)
     largest = confidence.largest_gallery(chosen.lowest_limit, fpir)
     needed = confidence.people_needed(target)
@@ -148,7 +148,6 @@ def calibrate(
     if tally.closest:
         first, second = (name_of(rows, used.spans[at][0]) for at in tally.closest)
         closest = first, second
-    bounds = np.array([scorer.ladder.bound(level) for level in range(1, scorer.ladder.size)])
     return Calibration(
         model=rows.model,
         metric=metric,
@@ -169,12 +168,12 @@ def calibrate(
         supported=chosen.limit <= target,
         largest_gallery=largest,
         people_needed=needed,
-        eer=(equal.fmr + equal.fnmr) / 2,
-        eer_bound=equal.bound,
-        operating_points=tuple(map(point, decades(tally))),
+        eer=eer,
+        eer_bound=scorer.ladder.bound(eer_level),
+        operating_points=tuple(map(point, landmarks(tally, target))),
         closest_impostors=closest,
         warnings=tuple(warnings),
-        curve=Curve(bounds, tally.fmr[1:], tally.fnmr[1:]),
+        curve=Curve(scorer.ladder.bounds(), tally.fmr[1:], tally.fnmr[1:]),
     )
 
 
@@ -192,7 +191,7 @@ def _affordable(spec: Spec, templates: int) -> int:
 
 def _shortfall(best: OperatingPoint, people: int, needed: int, largest: int, size: int) -> str:
     shown = f"a gallery of {largest:,} at most" if largest else "no gallery, not even one of 1"
-    if best.false_matches:
+    if best.false_matches and people >= needed:
         return (
             f"no bound is shown to meet the target at a gallery of {size:,}: even the strictest "
             f"accepts {counted(best.false_matches, 'impostor pair')}. These samples support {shown}"

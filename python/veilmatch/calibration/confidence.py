@@ -34,7 +34,7 @@ def upper_limit(rate: float, by_person: NDArray[np.float64]) -> float:
         variance = 4 * (people - 1) / (people - 2) ** 2 * spread
         trials = min(trials, max(mean * (1 - mean) / variance, 1))
     # Byar's form of the Poisson limit, which takes a fractional count.
-    count = rate * trials + 1
+    count = float(rate) * trials + 1
     most = count * (1 - 1 / (9 * count) + _Z / (3 * math.sqrt(count))) ** 3
     return min(1.0, max(most, _RULE_OF_THREE) / trials)
 

@@ -78,7 +78,7 @@ def _det(axes: Any, result: Calibration) -> None:
     ticks = [10.0**power for power in range(-30, 0)] + [0.3, 0.5, 0.8, 0.95]
     for axis, least, top in ((axes.xaxis, least_fmr, most), (axes.yaxis, least_fnmr, most)):
         shown = [tick for tick in ticks if least < tick < top]
-        labels = [f"{100 * tick:g}%" if tick >= 1e-3 else f"{tick:.0e}" for tick in shown]
+        labels = [f"{100 * tick:g}%" if tick >= 1e-4 else f"{tick:.0e}" for tick in shown]
         axis.set_ticks(_deviates(shown, least), labels)
     axes.tick_params(axis="x", labelrotation=45)
     axes.set_xlim(*_deviates([least_fmr, most], least_fmr))
@@ -95,7 +95,8 @@ def _histograms(axes: Any, result: Calibration) -> None:
         ("impostor", _IMPOSTOR): -np.diff(curve.fmr, append=0),
         ("genuine", _GENUINE): np.diff(curve.fnmr, append=1),
     }
-    filled = np.flatnonzero((sum(shares.values()) > 0) | (curve.bounds == result.bound))
+    at_bound = np.abs(curve.bounds - result.bound).argmin()
+    filled = np.union1d(np.flatnonzero(sum(shares.values())), at_bound)
     width = (filled[-1] - filled[0]) // _BARS + 1
     starts = np.arange(filled[0], filled[-1] + 1, width)
     step = curve.bounds[1] - curve.bounds[0] if len(curve.bounds) > 1 else -1.0

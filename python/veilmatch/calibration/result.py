@@ -66,7 +66,7 @@ class Calibration:
 
     eer: float
     eer_bound: float
-    #: The loosest bounds whose counted false-match rates are within 10%, 1%, 0.1% and so on.
+    #: The loosest bounds whose counted false-match rates are within the target, 10%, 1% and so on.
     operating_points: tuple[OperatingPoint, ...]
     #: The two samples of different people that are most alike: the first labels to check.
     closest_impostors: tuple[str, str] | None

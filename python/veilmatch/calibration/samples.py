@@ -1,6 +1,7 @@
 """Labelled rows, checked, gathered into samples and sorted by person."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import groupby
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 from .._screening import row_faults
 from .._sources import Batch
 from .._sources.source import core_rows
-from .._text import counted, quoted
+from .._text import counted, printable, quoted
 from ..embedding import Embeddings
 from ..errors import Error, IdError, SourceError, TemplateError
 from ..spec import Spec
@@ -68,7 +69,7 @@ class Samples:
 
 
 def gather(
-    rows: Embeddings, spec: Spec, on_error: Callable[[Error], None], note: Callable[[str], None]
+    rows: Embeddings, spec: Spec, on_error: Callable[[Error], object], note: Callable[[str], None]
 ) -> Samples:
     """The usable samples, less repeats."""
     faults = dict(_faults(rows, spec))
@@ -104,6 +105,11 @@ def gather(
         )
     samples = Samples(rows, spans)
     _require_pairs(samples, bool(repeats))
+    for file in _unlabelled(rows):
+        note(
+            f"{printable(file)}: has no labels but its row numbers, so each row counts as another "
+            "person; give ids if that is not so"
+        )
     return samples
 
 
@@ -126,6 +132,14 @@ def _require_pairs(samples: Samples, had_repeats: bool) -> None:
         raise IdError(f"{cause}, so there are no genuine pairs; {_HOW_TO_LABEL}")
 
 
+def _unlabelled(rows: Embeddings) -> Iterator[str]:
+    uses = Counter(rows.ids)
+    for file, run in groupby(zip(rows.files, rows.ids, strict=True), lambda row: row[0]):
+        ids = [id for _, id in run]
+        if len(ids) > 1 and all(id == str(at) and uses[id] == 1 for at, id in enumerate(ids)):
+            yield file
+
+
 def _spans(rows: Embeddings) -> Iterator[range]:
     """A row is a sample, but the templates that a model took from one image are one together."""
     stop = 0
@@ -142,7 +156,7 @@ def _faults(rows: Embeddings, spec: Spec) -> Iterator[tuple[int, Error]]:
     for start in range(0, len(rows.ids), step):
         chunk = core_rows(rows.embeddings[start : start + step])
         if spec.norm_limit is None:
-            batch = Batch(chunk, None, range(len(chunk)), "row", rows.model)
+            batch = Batch(chunk, None, range(len(chunk)), "row")
             found = list(row_faults(spec, batch).items())
         else:
             # The spec's limit on length follows from a bound, and there is none yet.

@@ -42,6 +42,11 @@ class Ladder:
     def bound(self, level: int) -> float:
         return float(f"{self.sign * (level - 1 + self.loosest)}e{-self.decimals}")
 
+    def bounds(self) -> NDArray[np.float64]:
+        """Of every level from 1."""
+        multiples = self.sign * np.arange(self.loosest, self.strictest + 1)
+        return np.asarray(multiples / 10.0**self.decimals)
+
     def levels(self, scores: Table) -> NDArray[np.int32]:
         """Overwrites `scores`."""
         scores *= self.sign * 10.0**self.decimals

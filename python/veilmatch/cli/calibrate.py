@@ -144,10 +144,10 @@ def _table(result: "veilmatch.Calibration") -> str:
 def _advice(result: "veilmatch.Calibration", commands: dict[str, str]) -> str:
     lines = ["For a new gallery, or one that exists:"]
     lines += [f"  {printable(command)}" for command in commands.values()]
-    if not result.supported:
-        lines.append("The size is cut to what these samples show, so the gallery warns beyond it.")
+    if not result.supported and result.gallery_size > 1:
+        lines.append("The size is lowered, so that the gallery warns beyond what was shown here.")
     if result.templates_per_sample > 1:
-        lines.append(f"It counts templates, {result.templates_per_sample} for each sample.")
+        lines.append(f"The size counts templates, {result.templates_per_sample} for each sample.")
     return "\n".join(lines)
 
 

@@ -10,7 +10,7 @@ from .confidence import upper_limit
 from .pairs import Pairs, Tally
 
 # The bounds that get a confidence limit have these shares of the target as their counted rates.
-_SHARES = np.concatenate([np.linspace(1, 0.1, 46), np.geomspace(0.08, 1e-4, 12)])
+_SHARES = np.concatenate([np.linspace(1, 0.1, 46), np.geomspace(0.08, 1e-4, 12), [0]])
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,8 @@ def choose(pairs: Pairs, tally: Tally, target: float, advance: Callable[[int], N
     rates = np.maximum(tally.fmr, tally.balanced_fmr)
     if rates[-1] >= 1:
         raise SourceError("no bound tells these people apart: all their samples are the same")
-    levels = sorted({int(np.argmax(rates <= max(target * s, rates[-1]))) for s in (*_SHARES, 0)})
+    wanted = np.maximum(target * _SHARES, rates[-1])
+    levels = np.unique(np.searchsorted(-rates, -wanted)).tolist()
     by_person = pairs.rates_by_person(levels, advance)
     limits = [upper_limit(rates[level], row) for level, row in zip(levels, by_person, strict=True)]
 
@@ -43,17 +44,22 @@ def choose(pairs: Pairs, tally: Tally, target: float, advance: Callable[[int], N
     return Choice(level, limits[at], limits[-1])
 
 
-def equal_error(tally: Tally) -> int:
-    """The level at which the two rates are nearest; of several, the middle one."""
-    gap = np.abs(tally.fmr - tally.fnmr)[1:]
+def equal_error(tally: Tally) -> tuple[float, int]:
+    """The rate where the two curves cross, and the nearest level: of several, the middle one."""
+    # Past the strictest bound, nothing matches.
+    fmr, fnmr = np.append(tally.fmr, 0), np.append(tally.fnmr, 1)
+    lead = fmr - fnmr
+    after = int(np.argmax(lead <= 0))
+    rate = np.interp(0, lead[[after, after - 1]], fmr[[after, after - 1]])
+    gap = np.abs(lead[1:-1])
     nearest = np.flatnonzero(gap == gap.min())
-    return 1 + int(nearest[len(nearest) // 2])
+    return float(rate), 1 + int(nearest[len(nearest) // 2])
 
 
-def decades(tally: Tally) -> list[int]:
-    """The loosest levels within each power of ten, as far down as one pair can tell."""
+def landmarks(tally: Tally, target: float) -> list[int]:
+    """The loosest levels within `target` and each power of ten, as far as one pair can tell."""
     levels = []
-    for power in range(1, len(str(tally.impostor_pairs))):
-        within = np.flatnonzero(tally.fmr <= 1 / 10**power)
-        levels += within[:1].tolist()
+    for rate in (target, *(1 / 10**power for power in range(1, 12))):
+        if rate * tally.impostor_pairs >= 1:
+            levels += np.flatnonzero(tally.fmr <= rate)[:1].tolist()
     return sorted(set(levels))

@@ -1,0 +1,148 @@
+"""Fingerprints, from the image files to private decisions."""
+
+import numpy as np
+import pytest
+from PIL import Image, ImageDraw
+
+import veilmatch
+from veilmatch._models import fingercode
+from veilmatch._models.model import Options
+
+TEMPLATES = len(fingercode.TURNS)
+
+
+@pytest.fixture(scope="module")
+def prints(data):
+    return sorted((data / "finger_fvc2002/img").glob("*.png"))
+
+
+@pytest.fixture(scope="module")
+def scores(prints):
+    """Of each print as a probe, against each as enrolled."""
+    templates = np.array([extract(path, enrolling=True) for path in prints], float)
+    assert templates.shape == (80, TEMPLATES, 640)
+    assert np.allclose(np.linalg.norm(templates, axis=2), 1)
+    return np.einsum("id,jtd->ijt", templates[:, 0], templates).max(axis=2)
+
+
+def extract(path, enrolling=False):
+    return fingercode.MODEL.load(Options()).extract(str(path), enrolling=enrolling)
+
+
+def kinds(scores):
+    """The genuine and the impostor scores."""
+    finger = np.arange(len(scores)) // 8
+    same = finger[:, None] == finger
+    return scores[same & ~np.eye(len(scores), dtype=bool)], scores[~same]
+
+
+def equal_error_rate(scores):
+    genuine, impostor = kinds(scores)
+    return min(max((genuine < at).mean(), (impostor >= at).mean()) for at in genuine)
+
+
+def test_equal_error_rates(scores):
+    assert equal_error_rate(scores) < 0.075
+    assert equal_error_rate(scores[:40, :40]) < 0.055
+    assert equal_error_rate(scores[40:, 40:]) < 0.105
+
+
+def test_the_rates_that_the_model_states(scores):
+    impostor = kinds(scores)[1]
+    for bound, rate in fingercode.MODEL.false_match_rates:
+        assert rate * TEMPLATES == pytest.approx((impostor >= bound).mean(), rel=0.15)
+
+
+def test_private_search_from_the_files(prints, scores):
+    ids = [path.name[:3] for path in prints]
+    with veilmatch.Gallery.create(None, model="fingercode") as gallery:
+        assert gallery.enroll(ids[::8], prints[::8]).enrolled == 10 * TEMPLATES
+        probes = [at for at in range(80) if at % 8 in (1, 2)]
+        answers = gallery.identify_many([prints[at] for at in probes])
+        assert gallery.verify("101", prints[1]).match
+        assert not gallery.verify("102", prints[1]).match
+    for at, answer in zip(probes, answers, strict=True):
+        expected = np.array(ids[::8])[scores[at, ::8] >= fingercode.MODEL.bound]
+        assert sorted(answer.ids) == expected.tolist()
+    assert sum(answer.ids == [ids[at]] for at, answer in zip(probes, answers, strict=True)) >= 16
+
+
+def test_calibration_scores_rotations_as_a_gallery_does(prints, scores):
+    # The last file is given twice.
+    files = [*prints[56:], prints[-1]]
+    result = veilmatch.calibrate(files, [path.name[:3] for path in files], model="fingercode")
+    genuine, impostor = kinds(scores[56:, 56:])
+    assert (result.samples, result.templates_per_sample) == (24, TEMPLATES)
+    assert (result.genuine_pairs, result.impostor_pairs) == (len(genuine), len(impostor))
+    assert "left out 1 exact duplicate" in result.warnings[0]
+    for point in (result, *result.operating_points):
+        assert abs(point.false_matches - (impostor >= point.bound).sum()) <= 1
+        assert point.fnmr == pytest.approx((genuine < point.bound).mean(), abs=0.01)
+
+
+def test_saved_rotations_are_never_taken_for_genuine_pairs(prints, tmp_path):
+    veilmatch.embed(prints[7:9], ids=["a", "b"], model="fingercode").save(tmp_path / "saved.npz")
+    with pytest.raises(veilmatch.SourceError, match="calibrate on the images"):
+        veilmatch.calibrate(tmp_path / "saved.npz", metric="cosine")
+
+
+def on_a_canvas(image):
+    canvas = Image.new("L", (701, 803), 190)
+    canvas.paste(image, (301, 55))
+    return canvas
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda image: image.rotate(-30, Image.Resampling.BICUBIC, fillcolor=190),
+        lambda image: image.rotate(17, Image.Resampling.BICUBIC, fillcolor=190),
+        lambda image: image.point(lambda grey: 255 - grey),
+        lambda image: image.point(lambda grey: 100 + grey // 4).convert("RGB"),
+        on_a_canvas,
+    ],
+)
+def test_a_print_matches_itself_however_it_lies(prints, tmp_path, change):
+    with Image.open(prints[1]) as image:
+        change(image).save(tmp_path / "probe.jpg")
+    probe = extract(tmp_path / "probe.jpg")
+    assert probe.shape == (1, 640)
+    assert (extract(prints[1], enrolling=True) @ probe[0]).max() > 0.93
+
+
+def page_of_text():
+    page = Image.new("L", (300, 400), 255)
+    for line in range(40):
+        ImageDraw.Draw(page).text((-3 * line, 10 * line), "no finger touched this page " * 4)
+    return np.array(page)
+
+
+Y, X = np.indices((400, 300))
+
+
+@pytest.mark.parametrize(
+    ("pixels", "words"),
+    [
+        (0 * X, "blank"),
+        (0 * X + 255, "blank"),
+        (Y // 2, "no usable fingerprint"),
+        (np.random.default_rng(0).integers(0, 256, X.shape), "no clear ridges"),
+        (page_of_text(), "no clear ridges"),
+        ((X // 6 + Y // 6) % 2 * 255, "no clear ridges"),
+        (128 + 100 * np.sin(0.5 * X + 0.4 * Y), "straight"),
+        (np.zeros((1, 1)), "from 96 to 1,600 pixels"),
+        (np.zeros((3000, 2000)), "from 96 to 1,600 pixels"),
+    ],
+)
+def test_what_is_no_fingerprint_is_refused(tmp_path, pixels, words):
+    Image.fromarray(pixels.astype(np.uint8)).save(tmp_path / "scan.png")
+    with pytest.raises(veilmatch.SampleError, match=f"scan.png: .*{words}"):
+        extract(tmp_path / "scan.png")
+
+
+def test_faces_are_refused(data):
+    photos = sorted((data / "face_london/img").rglob("*.jpg"))[::40]
+    assert photos
+    for photo in photos:
+        with pytest.raises(veilmatch.SampleError, match="no usable fingerprint"):
+            extract(photo)
