@@ -4,6 +4,7 @@ import dataclasses
 import json
 import pickle
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -225,7 +226,11 @@ def test_every_public_name_resolves():
     assert "portable" in veilmatch.kernels()
 
 
-def test_the_manual_s_examples_run(tmp_path):
+def test_the_manual_s_examples_run(tmp_path, data):
+    prints = sorted((data / "finger_fvc2002" / "img").iterdir())
+    (tmp_path / "prints").mkdir()
+    for name, path in (("alice", prints[0]), ("bob", prints[-1])):
+        shutil.copyfile(path, tmp_path / "prints" / f"{name}.png")
     manual = (Path(__file__).parent.parent / "docs" / "python.md").read_text(encoding="utf-8")
     examples = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
     assert examples

@@ -10,4 +10,4 @@ def test_the_example_runs(tmp_path, monkeypatch):
     (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
     monkeypatch.chdir(tmp_path)
     exec(example, {})
-    assert Gallery.open("staff").ids() == ["alice", "bob"]
+    assert Gallery.open("team").ids() == ["alice", "bob"]

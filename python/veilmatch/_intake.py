@@ -8,6 +8,7 @@ from typing import Self
 from . import _core
 from ._arguments import PathName, flag, path_name
 from ._models import find, workers
+from ._models.catalogue import usual_name
 from ._models.model import Model, Options
 from ._sources import (
     BadRecord,
@@ -29,11 +30,6 @@ from .spec import Spec
 def options_of(weights: PathName | None, largest_face: bool) -> Options:
     chosen = None if weights is None else path_name(weights)
     return Options(chosen, flag(largest_face, "largest_face"))
-
-
-def _plain(model: str) -> str:
-    """One spelling for "vgg-face" and for "deepface:VGGFace", which is from a file's name."""
-    return model.lower().removeprefix("deepface:").replace("-", "").replace("_", "")
 
 
 @dataclass(frozen=True)
@@ -68,14 +64,14 @@ class Intake:
         """The records of each source, with rows as the core takes them. Close it after use."""
         model = self._model_for(sources)
         if model is None:
-            yield from map(self._records, sources)
+            yield from map(_records, sources)
             return
         paths = [source.name for source in sources if source.medium]
         outcomes = workers.extract(model, self.options, paths, enrolling, _core.threads())
         with closing(outcomes):
             for source in sources:
                 if not source.medium:
-                    yield self._records(source)
+                    yield _records(source)
                 elif isinstance(rows := next(outcomes), Error):
                     yield iter([BadRecord(rows, 0)])
                 else:
@@ -88,10 +84,8 @@ class Intake:
         return find(self.model, self.options.weights)
 
     def _objection(self, source: Source, model: Model | None) -> Error | None:
-        name = printable(source.name)
         if source.medium is None:
-            transposed = source.count is not None and source.count == self.dim
-            return self._misfit(name, "its rows have", source.width, source.model, transposed)
+            return self._misfit(source)
         if model is None:
             why = f"{self.target} has no model to read it; give embeddings, or use a model"
         elif model.medium is None:
@@ -100,34 +94,29 @@ class Intake:
             why = f"the model {printable(model.name)} needs {NOUNS[model.medium]}"
         else:
             return None
-        return ModelError(f"{name}: is {NOUNS[source.medium]}, but {why}")
+        return ModelError(f"{printable(source.name)}: is {NOUNS[source.medium]}, but {why}")
 
-    def _misfit(
-        self, place: str, subject: str, width: int | None, model: str | None, transposed: bool
-    ) -> Error | None:
-        if model and self.model and _plain(model) != _plain(self.model):
+    def _misfit(self, source: Source) -> Error | None:
+        name = printable(source.name)
+        if source.model and self.model and usual_name(source.model) != usual_name(self.model):
             return ModelError(
-                f"{place}: was made by the model {quoted(model)}, but {self.target} is for "
+                f"{name}: was made by the model {quoted(source.model)}, but {self.target} is for "
                 f"{quoted(self.model)}; their embeddings cannot be compared"
             )
-        if width is None or self.dim in (None, width):
+        if source.width is None or self.dim in (None, source.width):
             return None
-        advice = "transpose it" if transposed else "check which model made it"
+        advice = "transpose it" if source.count == self.dim else "check which model made it"
         return TemplateError(
-            f"{place}: {subject} dimension {width}, but {self.target} has dimension {self.dim}; "
-            f"{advice}"
+            f"{name}: its rows have dimension {source.width}, "
+            f"but {self.target} has dimension {self.dim}; {advice}"
         )
 
-    def _records(self, source: Source) -> Iterator[Record]:
-        for record in source.read():
-            if isinstance(record, BadRecord):
-                yield record
-                continue
-            # The start of a file, which `open` saw, does not speak for the rest.
-            about = "it has", record.rows.shape[1], record.model or source.model, False
-            if not self._misfit("", *about):
-                yield replace(record, rows=core_rows(record.rows), model=about[2])
-                continue
-            for at, place in enumerate(record.places):
-                if error := self._misfit(source.place(record, at), *about):
-                    yield BadRecord(error, place, record.ids[at] if record.ids else None)
+
+def _records(source: Source) -> Iterator[Record]:
+    for record in source.read():
+        if isinstance(record, BadRecord):
+            yield record
+        elif record.rows.shape[1] == source.width and record.model in (None, source.model):
+            yield replace(record, rows=core_rows(record.rows), model=source.model)
+        else:
+            raise source.changed()

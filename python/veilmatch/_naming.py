@@ -44,7 +44,7 @@ class Named:
                 yield list(map(str, range(start, stop))), record
             elif self.listed is not None:
                 if stop > len(self.listed):
-                    raise self._changed()
+                    raise self.source.changed()
                 yield self.listed[start:stop], record
             elif isinstance(record, Batch):
                 # An empty id is refused with its row.
@@ -53,11 +53,7 @@ class Named:
                 yield [record.id or ""], record
             start = stop
         if self.listed is not None and start != len(self.listed):
-            raise self._changed()
-
-    def _changed(self) -> SourceError:
-        name = printable(self.source.name)
-        return SourceError(f"{name}: changed while it was being read; try again")
+            raise self.source.changed()
 
 
 def name_rows(ids: object, sources: list[Source | Unusable]) -> list[Named | Unusable]:

@@ -23,6 +23,7 @@ from ..errors import ModelError, SampleError
 from .model import Model, Options
 from .running import Job, Outcome, run, serve
 
+_LEAST_SHARE = 4
 # Results wait for their turn in memory, so a worker may get only this many files ahead.
 _LEAD = 32
 # An idle worker holds a loaded model, which the next call is spared from loading.
@@ -39,8 +40,8 @@ def extract(
         yield run(job, paths[0])
         return
 
-    # Loading a model costs more than a file does, so each worker should get at least two.
-    size = max(1, min(cores, len(paths) // 2))
+    # Loading a model costs more than a file does, so a worker should get several.
+    size = max(1, min(cores, len(paths) // _LEAST_SHARE))
     crew, waiting = _Crew(job), iter(paths)
     with ThreadPoolExecutor(size, "veilmatch-extract") as threads:
         try:

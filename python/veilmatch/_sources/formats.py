@@ -122,9 +122,8 @@ def _open_with(reader: Reader, path: str, dim: int | None) -> Source:
         raise SourceError(f"{printable(path)}: holds no embeddings")
     if not batches:
         return Source(path, read, count, has_ids=has_ids, named_by_stem=True)
-    typical = next((batch for batch in batches if batch.rows.shape[1] == dim), batches[0])
-    width = typical.rows.shape[1]
-    return Source(path, read, count, width, has_ids, typical.model, named_by_stem=True)
+    width, model = batches[0].rows.shape[1], batches[0].model
+    return Source(path, read, count, width, has_ids, model, named_by_stem=True)
 
 
 def _head(path: str) -> bytes:

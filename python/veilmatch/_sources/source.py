@@ -52,6 +52,9 @@ class Source:
         """`count`, even if that takes a pass over the file."""
         return sum(map(size, self.read())) if self.count is None else self.count
 
+    def changed(self) -> SourceError:
+        return SourceError(f"{printable(self.name)}: changed while it was being read; try again")
+
     def place(self, batch: Batch, at: int) -> str:
         """Where a row is, for a message."""
         name = printable(self.name)
