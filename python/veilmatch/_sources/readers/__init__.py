@@ -1,0 +1,29 @@
+"""Streaming readers for the formats of embeddings other than NumPy's own."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from ..batch import BadRecord, Batch
+from . import deepface, json_files, kaldi, parquet, tables
+
+
+@dataclass(frozen=True)
+class Reader:
+    name: str
+    suffixes: tuple[str, ...]
+    #: Whether a file that starts with these bytes (its first 4 KB) is in this format.
+    recognises: Callable[[bytes], bool]
+    #: Streams the file at a path. The gallery's dimension, if known, settles whether a column of
+    #: numbers is an id. A fault of the whole file raises SourceError or LimitError.
+    read: Callable[[str, int | None], Iterator[Batch | BadRecord]]
+
+
+#: In the order to try them: the later ones take more.
+READERS = (
+    Reader("Parquet", parquet.SUFFIXES, parquet.recognises, parquet.read),
+    Reader("DeepFace pickle", deepface.SUFFIXES, deepface.recognises, deepface.read),
+    Reader("JSON", json_files.SUFFIXES, json_files.recognises, json_files.read),
+    Reader("Kaldi ark", (".ark",), kaldi.recognises_ark, kaldi.read_ark),
+    Reader("Kaldi scp", (".scp",), kaldi.recognises_scp, kaldi.read_scp),
+    Reader("CSV", tables.SUFFIXES, tables.recognises, tables.read),
+)

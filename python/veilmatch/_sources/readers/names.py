@@ -1,0 +1,100 @@
+"""What the name of a column or a field says about its content."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+
+from ..._text import quoted
+from .records import Fault
+
+#: What `veilmatch embed` writes.
+OWN_FIELDS = ("id", "file", "model", "embedding")
+
+_PEOPLE = "identity|person|subject|speaker|spk|user|employee|member|customer|student|patient"
+# From the likeliest to be the id to the least likely.
+_IDS = tuple(
+    map(
+        re.compile,
+        (
+            r"_?ids?",
+            rf"(?:{_PEOPLE})_?ids?",
+            rf"(?:{_PEOPLE}|name|label|key|(?:{_PEOPLE}|full)_?name|.*_id|uu?id)s?|identities",
+            r"(?:file|image|img|photo|audio|wav)_?(?:name|path)?s?|paths?|utt|utterances?",
+        ),
+    )
+)
+#: The rank of a name that says who, but not that it is unique.
+LABEL_RANK = 2
+_VECTOR = re.compile(
+    r"(?:.*_)?(?:embedding|vector|encoding|descriptor|representation|template|feature)s?"
+    r"|emb|embs|vec|feats?|values|[xid]_?vectors?"
+)
+_ABOUT = re.compile(
+    r"(?:.*_)?(?:model|detector|camera|device|object|type|version|gender|sex|age|score|confidence"
+    r"|quality|date|time|timestamp|at|note|comment|status|error|hash|dim|b?box|area|landmark|kp)s?"
+    r"(?:_name|_id)?"
+)
+_INDEX = re.compile(r"|#|index|idx|row|level_0|unnamed:_\d+|_*index_level_\d+_*")
+_NUMBERED = re.compile(r"(.*?)(\d{1,6})\]?")
+_LONGEST_NAME = 100
+
+
+@lru_cache(maxsize=1024)
+def _plain(name: str) -> str:
+    return re.sub(r"[\s.-]+", "_", name.lstrip("#").strip().lower())
+
+
+def plain(name: str) -> str:
+    """`name` without the differences of case and spacing."""
+    return _plain(name[:_LONGEST_NAME])
+
+
+def id_rank(name: str) -> int | None:
+    """Lower for a name that is likelier to be the id's; None if it does not suggest one."""
+    return _id_rank(plain(name))
+
+
+@lru_cache(maxsize=1024)
+def _id_rank(name: str) -> int | None:
+    if is_detail(name):
+        return None
+    return next((rank for rank, pattern in enumerate(_IDS) if pattern.fullmatch(name)), None)
+
+
+def is_vector(name: str) -> bool:
+    return _VECTOR.fullmatch(plain(name)) is not None
+
+
+def is_detail(name: str) -> bool:
+    """Whether it is something that many people share, so never an id or an entry."""
+    return _ABOUT.fullmatch(plain(name)) is not None
+
+
+def is_index(name: str) -> bool:
+    return _INDEX.fullmatch(plain(name)) is not None
+
+
+def likeliest_id(ranked: Sequence[tuple[int, str]]) -> int:
+    """The position of the best of some (rank, name) pairs. A wrong one could merge people."""
+    best = min(rank for rank, _ in ranked)
+    tied = [at for at, (rank, _) in enumerate(ranked) if rank == best]
+    if len(tied) > 1:
+        raise Fault(
+            f"{listed(ranked[at][1] for at in tied)} could be the id; name one of them 'id'"
+        )
+    return tied[0]
+
+
+def listed(names: Iterable[str]) -> str:
+    return " or ".join(map(quoted, list(names)[:4]))
+
+
+def families(names: Iterable[tuple[int, str]]) -> list[list[int]]:
+    """The positions of names such as d0, d1, d2, in the order of their numbers; largest first."""
+    found: dict[str, list[tuple[int, int]]] = defaultdict(list)
+    for at, name in names:
+        if match := _NUMBERED.fullmatch(plain(name)):
+            found[match[1]].append((int(match[2]), at))
+    ordered = ([at for _, at in sorted(members)] for members in found.values() if len(members) > 1)
+    return sorted(ordered, key=len, reverse=True)

@@ -1,0 +1,185 @@
+"""Parquet, with the vector in one column of lists or of text, or with a column for each entry."""
+
+import json
+import uuid
+from collections.abc import Iterator
+from itertools import chain, repeat
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..._text import printable, quoted
+from ...errors import Error, LimitError
+from ..batch import BadRecord, Batch
+from ..source import open_file
+from . import names
+from .columns import Column, Kind, Layout, choose
+from .numbers import NO_VECTOR, opens_vector, parse_vector, vector_width
+from .parquet_file import ParquetFile
+from .records import Fault, Record, batches, file_error
+from .text import MAX_RECORD_CHARS, TOO_LONG
+
+SUFFIXES = (".parquet", ".pq")
+
+_SAMPLE_ROWS = 64
+
+
+def recognises(head: bytes) -> bool:
+    return head.startswith((b"PAR1\x15", b"PARE"))
+
+
+def read(path: str, dim: int | None) -> Iterator[Batch | BadRecord]:
+    with open_file(path) as file:
+        try:
+            yield from batches(path, "row", _records(ParquetFile(file), dim), dim)
+        except Fault as fault:
+            raise file_error(path, fault.problem, fault.kind) from None
+        except Error:
+            raise
+        # pyarrow's errors derive from these.
+        except (
+            IndexError,
+            KeyError,
+            NotImplementedError,
+            OSError,
+            OverflowError,
+            TypeError,
+            ValueError,
+        ) as cause:
+            detail = printable(str(cause).strip()[:200])
+            problem = (
+                f"is a damaged, truncated or encrypted Parquet file ({detail}); export it again"
+            )
+            raise file_error(path, problem) from cause
+
+
+def _records(table: ParquetFile, dim: int | None) -> Iterator[Record]:
+    groups = [group for group, rows in enumerate(table.group_rows) if rows]
+    if not groups:
+        return
+    fields: list[str] = table.schema.names
+    if len(set(fields)) < len(fields):
+        raise Fault("two of its columns have the same name; rename one")
+    columns = [_column(table, groups[0], at) for at in range(len(fields))]
+    index = _range_index(table)
+    if index:
+        columns.append(Column(len(fields), index[0], Kind.WHOLE, wholes=index[1][:_SAMPLE_ROWS]))
+    layout = choose([column for column in columns if column], dim)
+
+    ids: Iterator[str | Fault | None]
+    if layout.id is None:
+        ids = repeat(None, sum(table.group_rows))
+    elif index and layout.id == len(fields):
+        ids = map(str, index[1])
+    else:
+        ids = chain.from_iterable(_ids(table, group, fields[layout.id]) for group in groups)
+    vectors = chain.from_iterable(_vectors(table, group, layout) for group in groups)
+    for row, (id, vector) in enumerate(zip(ids, vectors, strict=True)):
+        yield Record(row, None, id) if isinstance(id, Fault) else Record(row, id, vector)
+
+
+def _range_index(table: ParquetFile) -> tuple[str, range] | None:
+    """pandas saves an index of evenly spaced integers as a note, and not as a column."""
+    try:
+        (index,) = json.loads(table.schema.metadata[b"pandas"])["index_columns"]
+        values = range(index["start"], index["stop"], index["step"])
+        fits = len(values) == sum(table.group_rows)
+        return (str(index["name"] or ""), values) if fits else None
+    except (KeyError, OverflowError, RecursionError, TypeError, ValueError):
+        return None
+
+
+def _column(table: ParquetFile, group: int, at: int) -> Column | None:
+    field, types = table.schema.field(at), table.arrow.types
+    kind = getattr(field.type, "storage_type", field.type)
+    if types.is_dictionary(kind):
+        kind = kind.value_type
+    if types.is_floating(kind) or types.is_decimal(kind):
+        return Column(at, field.name, Kind.FRACTION)
+    if types.is_boolean(kind) and names.families([(0, field.name), (1, field.name)]):
+        return Column(at, field.name, Kind.WHOLE)
+    if types.is_integer(kind):
+        # Only an id or an index stands at either end of the entries.
+        edge = at < 2 or at >= len(table.schema) - 2
+        wholes = _sample(table, group, field.name).to_pylist() if edge else []
+        return Column(at, field.name, Kind.WHOLE, wholes=[n for n in wholes if n is not None])
+    if _holds_lists(table, kind):
+        lengths = _lengths(_sample(table, group, field.name))
+        return Column(at, field.name, Kind.VECTOR, int(lengths.max()))
+    if types.is_string(kind) or types.is_large_string(kind) or str(kind) == "string_view":
+        if names.id_rank(field.name) is None and not names.is_detail(field.name):
+            first = next(filter(None, _sample(table, group, field.name).to_pylist()), "")
+            if opens_vector(first):
+                return Column(at, field.name, Kind.VECTOR, vector_width(first[:MAX_RECORD_CHARS]))
+        return Column(at, field.name, Kind.TEXT)
+    if names.id_rank(field.name) is not None and not types.is_nested(kind):
+        return Column(at, field.name, Kind.TEXT)
+    return None
+
+
+def _holds_lists(table: ParquetFile, kind: Any) -> bool:
+    types = table.arrow.types
+    if not (types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind)):
+        return False
+    entry = kind.value_type
+    tests = (types.is_floating, types.is_integer, types.is_boolean, types.is_decimal)
+    return any(test(entry) for test in tests)
+
+
+def _sample(table: ParquetFile, group: int, name: str) -> Any:
+    for array in table.arrays(group, name, _SAMPLE_ROWS):
+        return array
+    raise ValueError("a column is empty")
+
+
+def _lengths(lists: Any) -> NDArray[np.int64]:
+    if hasattr(lists, "offsets"):
+        lengths = np.diff(lists.offsets.to_numpy())
+    else:
+        lengths = np.full(len(lists), lists.type.list_size)
+    return np.where(lists.is_valid().to_numpy(zero_copy_only=False), lengths, 0)
+
+
+def _ids(table: ParquetFile, group: int, name: str) -> Iterator[str | Fault]:
+    for array in table.arrays(group, name):
+        for value in array.to_pylist():
+            if isinstance(value, bytes):
+                yield _binary_id(table, name, value)
+            elif value is None or type(value) in (str, int):
+                yield "" if value is None else str(value)
+            else:
+                yield Fault(f"its id is {quoted(str(value))}; ids must be text or integers")
+
+
+def _binary_id(table: ParquetFile, name: str, value: bytes) -> str:
+    if getattr(table.schema.field(name).type, "extension_name", None) == "arrow.uuid":
+        return str(uuid.UUID(bytes=value))
+    return value.decode("utf-8", "surrogateescape")
+
+
+def _vectors(table: ParquetFile, group: int, layout: Layout) -> Iterator[NDArray[Any] | Fault]:
+    fields = table.schema.names
+    if not layout.in_one_cell:
+        for rows in table.tables(group, [fields[at] for at in layout.vector]):
+            yield from rows
+        return
+    for array in table.arrays(group, fields[layout.vector[0]]):
+        if _holds_lists(table, array.type):
+            values = table.numbers(array.flatten())
+            ends = np.cumsum(_lengths(array)).tolist()
+            for start, end in zip([0, *ends], ends, strict=False):
+                yield values[start:end] if end > start else Fault(NO_VECTOR)
+        else:
+            yield from map(_printed_vector, array.to_pylist())
+
+
+def _printed_vector(text: object) -> NDArray[Any] | Fault:
+    if not isinstance(text, str):
+        return Fault(NO_VECTOR)
+    if len(text) > MAX_RECORD_CHARS:
+        return Fault(TOO_LONG, LimitError)
+    try:
+        return parse_vector(text)
+    except Fault as fault:
+        return fault

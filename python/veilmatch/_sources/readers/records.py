@@ -1,0 +1,131 @@
+"""Gathering single records into batches of one width, in the order of their file."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..._text import counted, printable, quoted
+from ...errors import Error, LimitError, SourceError
+from ..batch import BadRecord, Batch
+from ..source import CHUNK_BYTES
+
+#: The widest gallery.
+MAX_DIM = 65_536
+TOO_WIDE = f"a vector may have at most {MAX_DIM:,} entries; save one vector in each record"
+
+_MAX_BATCH_RECORDS = 8192
+
+
+class Fault(Exception):
+    """Why one record gives no row. Whoever catches it knows the file and the place."""
+
+    def __init__(self, problem: str, kind: type[Error] = SourceError) -> None:
+        super().__init__(problem)
+        self.problem = problem
+        self.kind = kind
+
+
+class Record(NamedTuple):
+    place: int
+    id: str | None
+    vector: NDArray[Any] | Fault
+    model: str | None = None
+
+
+def file_error(path: str, problem: str, kind: type[Error] = SourceError) -> Error:
+    return kind(f"{printable(path)}: {problem}")
+
+
+def bad_record(path: str, unit: str, place: int, id: str | None, fault: Fault) -> BadRecord:
+    whose = f" (id {quoted(id)})" if id else ""
+    error = fault.kind(f"{printable(path)}, {unit} {place}{whose}: {fault.problem}")
+    return BadRecord(error, place, id)
+
+
+def batches(
+    path: str, unit: str, records: Iterable[Record], dim: int | None
+) -> Iterator[Batch | BadRecord]:
+    """The first batch's worth of records sets what the others must be like."""
+    norm = None
+    empty = True
+    for group in _groups(records):
+        empty = False
+        norm = norm or _Norm.of(group, dim)
+        checked = [norm.check(record) for record in group] if norm else group
+        for bad, run in groupby(checked, lambda record: isinstance(record.vector, Fault)):
+            if bad:
+                yield from (
+                    bad_record(path, unit, place, id, fault)
+                    for place, id, fault, _ in run
+                    if isinstance(fault, Fault)
+                )
+            else:
+                places, ids, vectors, models = zip(*run, strict=True)
+                named = None if ids[0] is None else list(ids)
+                yield Batch(np.array(vectors), named, places, unit, models[0])
+    if empty:
+        raise file_error(path, "holds no embeddings")
+
+
+def _groups(records: Iterable[Record]) -> Iterator[list[Record]]:
+    group: list[Record] = []
+    size = 0
+    for record in records:
+        group.append(record)
+        size += len(record.id or "")
+        if isinstance(record.vector, Fault):
+            # Its traceback would keep the record's text alive.
+            record.vector.__traceback__ = record.vector.__context__ = None
+        else:
+            size += record.vector.size * 8
+        if size >= CHUNK_BYTES or len(group) == _MAX_BATCH_RECORDS:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group
+
+
+@dataclass(frozen=True)
+class _Norm:
+    width: int
+    named: bool
+    model: str | None
+
+    @classmethod
+    def of(cls, group: list[Record], dim: int | None) -> "_Norm | None":
+        sized = [(r.vector.size, r) for r in group if not isinstance(r.vector, Fault)]
+        if not sized:
+            return None
+        widths = Counter(size for size, _ in sized)
+        width, most = widths.most_common(1)[0]
+        # A rare record of the gallery's width, in another model's file, is a ragged one.
+        if dim is not None and 2 * widths[dim] >= most:
+            width = dim
+        fitting = [record for size, record in sized if size == width]
+        model = Counter(record.model for record in fitting).most_common(1)[0][0]
+        return cls(width, any(record.id is not None for record in fitting), model)
+
+    def check(self, record: Record) -> Record:
+        if isinstance(record.vector, Fault):
+            return record
+        fault = self._fault(record, record.vector.size)
+        return record if fault is None else record._replace(vector=fault)
+
+    def _fault(self, record: Record, width: int) -> Fault | None:
+        if width > MAX_DIM:
+            return Fault(TOO_WIDE, LimitError)
+        if width != self.width:
+            return Fault(f"has {counted(width, 'number')}, but the others have {self.width:,}")
+        if self.named and not record.id:
+            return Fault("has no id; give every record one")
+        if not self.named and record.id is not None:
+            return Fault("has an id, but the records before it have none; give every record one")
+        if record.model != self.model:
+            own, usual = (quoted(model or "none") for model in (record.model, self.model))
+            return Fault(f"its model is {own}, but the others' is {usual}; keep them apart")
+        return None

@@ -1,0 +1,177 @@
+"""Tables in text: CSV, TSV, and what psql, COPY and numpy.savetxt write."""
+
+import re
+from collections.abc import Iterable, Iterator
+from itertools import dropwhile, islice, takewhile
+from operator import itemgetter
+
+from ..._text import counted, is_unicode, quoted
+from ..batch import BadRecord, Batch
+from . import names, postgres
+from .cells import SPACES
+from .numbers import SHORTENED, cell_entries, is_shortened, opens_vector, parse_entries, parse_many
+from .records import MAX_DIM, Fault, Record, batches, file_error
+from .survey import Survey, is_decoration, survey, take_sample
+from .text import head_text, numbered_lines, open_text
+
+SUFFIXES = (".csv", ".tsv", ".txt", ".copy", ".sql")
+
+_BLOCK_CHARS = 1 << 20
+_BLOCK_ROWS = 4096
+_NUMBER = r"(?:np\.\w+\()?[-+\u2212]?(?:\d++[.,]?+\d*+|\.\d++)(?:[eE][-+]?\d+)?\)?"
+_GAP = r'(?:"?[,;|\t] *"?|"? +"?)'
+# A row of numbers, a vector, a column of fractions, or a header of numbered names.
+_SIGNS = re.compile(
+    rf'(?:^|[,;|\t ])"?{_NUMBER}(?>(?:{_GAP}{_NUMBER})+)(?:"?[,;|\t]|"? *$)'
+    rf"|[\[{{(] *{_NUMBER}[,; ]+(?:{_NUMBER}|\.\.\.)"
+    r"|^ *-?\d\.\d+(?:e[-+]\d+)?\n *-?\d\.\d"
+    r"|(?:[^\W\d][\w .-]{0,30}\d\"?[,;\t]\"?){16}",
+    re.MULTILINE,
+)
+
+
+def recognises(head: bytes) -> bool:
+    return _SIGNS.search(head_text(head)) is not None
+
+
+def read(path: str, dim: int | None) -> Iterator[Batch | BadRecord]:
+    with open_text(path) as text:
+        sample = take_sample(numbered_lines(path, text))
+        try:
+            table = survey(sample, dim)
+        except Fault as fault:
+            raise file_error(path, fault.problem, fault.kind) from None
+        text.seek(0)
+        data = dropwhile(lambda line: line[0] < table.first_line, numbered_lines(path, text))
+        rows = table.dialect.rows(_until_end_of_copy(path, data) if table.dumped else data)
+        if len(table.layout.vector) == 1 and not table.layout.in_one_cell and dim != 1:
+            yield from batches(path, "line", [_upright_vector(path, table, rows)], dim)
+        else:
+            yield from batches(path, "line", _records(table, rows), dim)
+
+
+def _until_end_of_copy(path: str, lines: Iterator[tuple[int, str]]) -> Iterator[tuple[int, str]]:
+    yield from takewhile(lambda line: line[1] != postgres.END_OF_COPY, lines)
+    for number, text in lines:
+        if "\t" in text and any(map(opens_vector, text.split("\t"))):
+            raise file_error(
+                path, f"has a second table of vectors at line {number}; dump one table in each file"
+            )
+
+
+def _records(table: Survey, rows: Iterable[tuple[int, str]]) -> Iterator[Record]:
+    cutter = _Cutter(table)
+    for block in _blocks(rows):
+        cut = [
+            (line, *cutter.cut(row))
+            for line, row in block
+            if row != table.header_text and not is_decoration(row)
+        ]
+        vectors = iter(parse_many([entries for *_, entries in cut if isinstance(entries, str)]))
+        for line, id, model, entries in cut:
+            yield Record(line, id, next(vectors) if isinstance(entries, str) else entries, model)
+
+
+def _blocks(rows: Iterable[tuple[int, str]]) -> Iterator[list[tuple[int, str]]]:
+    block, size = [], 0
+    for row in rows:
+        block.append(row)
+        size += len(row[1])
+        if size >= _BLOCK_CHARS or len(block) == _BLOCK_ROWS:
+            yield block
+            block, size = [], 0
+    yield block
+
+
+def _upright_vector(path: str, table: Survey, rows: Iterable[tuple[int, str]]) -> Record:
+    """numpy.savetxt writes a lone vector with one number a line."""
+    if table.layout.id is not None:
+        raise file_error(path, "has one number for each id; save each vector in one row")
+    cutter = _Cutter(table)
+    entries = [cutter.cut(row)[2] for _, row in islice(rows, MAX_DIM + 1)]
+    try:
+        for entry in entries:
+            if isinstance(entry, Fault):
+                raise entry
+        return Record(table.first_line, None, parse_entries(",".join(map(str, entries))))
+    except Fault as fault:
+        return Record(table.first_line, None, fault)
+
+
+class _Cutter:
+    """Takes from a row its id, its model, and its entries with commas between them."""
+
+    def __init__(self, table: Survey) -> None:
+        self._table = table
+        self._delimiter = table.dialect.delimiter
+        self._own = tuple(table.header or ()) == names.OWN_FIELDS
+        self._copied = table.dumped or (
+            self._delimiter == "\t" and table.layout.in_one_cell and table.header is None
+        )
+        columns = table.layout.vector
+        self._pick = itemgetter(*columns, columns[0])
+        self._start, self._stop = columns[0], columns[-1] + 1
+        self._length = table.cells[-1]
+        self._in_one_run = (
+            not table.layout.in_one_cell
+            and self._delimiter != SPACES
+            and columns == list(range(self._start, self._stop))
+        )
+
+    def cut(self, row: str) -> tuple[str | None, str | None, str | Fault]:
+        id = None
+        try:
+            cells, run = self._cut_around_run(row) or (self._table.dialect.split(row), None)
+            id = self._id(cells)
+            if id is not None and not is_unicode(id):
+                raise Fault("the id is not UTF-8 text; save the file as UTF-8")
+            entries = self._entries(cells, row) if run is None else self._with_commas(run)
+            return id, (cells[2].removeprefix("'") or None) if self._own else None, entries
+        except Fault as fault:
+            return id, None, fault
+
+    def _cut_around_run(self, row: str) -> tuple[list[str], str] | None:
+        """The usual row needs no string for each of its numbers."""
+        delimiter = self._delimiter
+        if not self._in_one_run or '"' in row or row.count(delimiter) != self._length - 1:
+            return None
+        *before, rest = row.split(delimiter, self._start)
+        run, *after = rest.rsplit(delimiter, self._length - self._stop)
+        return ([*before, *[""] * (self._stop - self._start), *after] if after else before), run
+
+    def _id(self, cells: list[str]) -> str | None:
+        at = self._table.layout.id
+        if at is None or at >= len(cells):
+            return None
+        id = cells[at]
+        if self._own:
+            return id.removeprefix("'")
+        if self._copied and "\\" in id:
+            id = postgres.copied_text(id, certain=self._table.dumped)
+        return id.strip(" ") if self._table.padded else id
+
+    def _entries(self, cells: list[str], row: str) -> str:
+        allowed = self._table.cells
+        if len(cells) < allowed[0] or "".join(cells[allowed[-1] :]).strip():
+            if is_shortened(row):
+                raise Fault(SHORTENED)
+            while len(cells) > allowed[-1] and not cells[-1].strip():
+                cells.pop()
+            raise Fault(f"has {counted(len(cells), 'cell')}, but the table has {allowed[-1]:,}")
+        if self._table.layout.in_one_cell:
+            return cell_entries(cells[self._start])
+        # A cell that was in quotes may hold the delimiter.
+        run = "\0".join(self._pick(cells)[:-1]).replace("\n", " ")
+        if run.count("\0") != len(self._table.layout.vector) - 1:
+            raise Fault("holds a NUL character; copy or export the file again")
+        return self._with_commas(run, "\0")
+
+    def _with_commas(self, run: str, delimiter: str | None = None) -> str:
+        delimiter = delimiter or self._delimiter
+        if delimiter == ",":
+            return run
+        mark, foreign = ",." if self._table.decimal_comma else ".,"
+        if foreign in run and not is_shortened(run):
+            odd = next(cell for cell in run.split(delimiter) if foreign in cell)
+            raise Fault(f"{quoted(odd)} is not a number in a file whose decimal mark is {mark!r}")
+        return run.replace(",", ".").replace(delimiter, ",")
