@@ -132,3 +132,12 @@ def test_ids_cannot_turn_a_line_around(cli):
     np.save("p.npy", np.ones(2))
     assert cli("list", "g").stdout == "a\\u202eb\nمی\u200cروم\n"
     assert cli("identify", "g", "p.npy").stdout == "p.npy: match: a\\u202eb, می\u200cروم\n"
+
+
+def test_a_dealer_founds_a_gallery_for_a_model(cli):
+    for port, role in enumerate(("server-a", "server-b", "dealer"), 7401):
+        veilmatch.admin.party_init(role, role, f"127.0.0.1:{port}")
+    cards = [f"server-{name}/server-{name}.card" for name in "ab"]
+    done = cli("party", "found", "dealer/config.toml", *cards, "--model", "sface")
+    assert "model sface, dimension 128, cosine similarity at least 0.363" in done.stdout
+    assert veilmatch.Sealer("dealer/deployment.toml").spec.model == "sface"

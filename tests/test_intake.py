@@ -9,6 +9,7 @@ import sys
 import tomllib
 import wave
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ import pytest
 import standin
 import veilmatch
 from conftest import ROOT
+from deployment import Deployment
 from standin import photo
 from veilmatch import EnrollmentReport, Gallery, ModelError, Spec, _extras, reference
 from veilmatch._models import catalogue
@@ -357,3 +359,13 @@ def test_the_extras_agree_wherever_they_are_listed():
     for extra, libraries in _extras.EXTRAS.items():
         assert tuple(line.partition(">=")[0] for line in declared[extra]) == libraries
         assert all(name in makefile.split() and f"\n{name}==" in pins for name in libraries)
+
+
+def test_a_deployment_keeps_its_model_and_seals_photos(tmp_path):
+    Gallery.create("g", model="standin").close()
+    with Deployment.of("g", tmp_path / "out") as deployment, deployment.open() as gallery:
+        gallery.enroll(None, [photo("ann.pgm", 0), photo("bob.pgm", 1)])
+        seal = partial(veilmatch.Sealer(deployment.public).seal, largest_face=True)
+        for id, expected in (("ann", True), ("bob", False)):
+            envelope = seal(gallery.challenge(id), photo("door.pgm", "crowd"), id=id)
+            assert gallery.verify_sealed(id, envelope).match == expected

@@ -17,6 +17,7 @@ EXTRAS: dict[str, tuple[str, ...]] = {
         "opencv-python-headless",
         "pi-heif",
         "pillow",
+        "threadpoolctl",
     ),
     "voice": (
         "huggingface_hub",

@@ -7,8 +7,7 @@ from typing import Self
 
 from . import _core
 from ._arguments import PathName, flag, path_name
-from ._models import find, workers
-from ._models.catalogue import usual_name
+from ._models import find, same
 from ._models.model import Model, Options
 from ._sources import (
     BadRecord,
@@ -66,6 +65,8 @@ class Intake:
         if model is None:
             yield from map(_records, sources)
             return
+        from ._models import workers
+
         paths = [source.name for source in sources if source.medium]
         outcomes = workers.extract(model, self.options, paths, enrolling, _core.threads())
         with closing(outcomes):
@@ -98,7 +99,7 @@ class Intake:
 
     def _misfit(self, source: Source) -> Error | None:
         name = printable(source.name)
-        if source.model and self.model and usual_name(source.model) != usual_name(self.model):
+        if source.model and self.model and not same(source.model, self.model):
             return ModelError(
                 f"{name}: was made by the model {quoted(source.model)}, but {self.target} is for "
                 f"{quoted(self.model)}; their embeddings cannot be compared"

@@ -8,7 +8,7 @@ import shlex
 
 import numpy as np
 
-from ._models.catalogue import MODELS
+from ._models import listed
 from ._models.model import Model
 from ._text import counted, printable
 from .spec import Spec
@@ -19,11 +19,11 @@ _ASSUMED_RATE = 1e-3
 
 
 def bound_warning(spec: Spec, templates: int) -> str | None:
-    problem = _problem(spec, templates)
+    model = listed(spec.model) if spec.model else None
+    problem = _problem(spec, model, templates)
     if problem is None:
         return None
     command = ["veilmatch", "calibrate", "SAMPLES"]
-    model = MODELS.get(spec.model or "")
     if spec.model:
         command += ["--model", spec.model]
     if model is None or model.metric != spec.metric:
@@ -35,7 +35,7 @@ def bound_warning(spec: Spec, templates: int) -> str | None:
     )
 
 
-def _problem(spec: Spec, templates: int) -> str | None:
+def _problem(spec: Spec, model: Model | None, templates: int) -> str | None:
     held = counted(templates, "template")
     if spec.gallery_size is not None:
         if templates <= spec.gallery_size:
@@ -45,7 +45,6 @@ def _problem(spec: Spec, templates: int) -> str | None:
             "so strangers will match more often than planned"
         )
 
-    model = MODELS.get(spec.model or "")
     bound = spec.max_distance if spec.min_similarity is None else spec.min_similarity
     if model is None or bound is None:
         return None

@@ -15,8 +15,7 @@ from ._arguments import PathName, flag, path_name, positive_count
 from ._ids import Id, id_faults
 from ._intake import Intake, options_of
 from ._labelling import OnError, Refusals, labelled_batches
-from ._models import eigenfaces
-from ._models.catalogue import usual_name
+from ._models import eigenfaces, listed
 from ._naming import name_rows
 from ._sources import Batch, Source, Templates, Unusable, open_sources
 from ._text import printable, quoted
@@ -99,7 +98,9 @@ def _like_the_first(sources: Templates, intake: Intake) -> Intake:
     dim = next((source.width for source in found if source.width), None)
     if dim is None or any(source.medium for source in found):
         return replace(intake, dim=dim)
-    model = next((usual_name(source.model) for source in found if source.model), None)
+    model = next((source.model for source in found if source.model), None)
+    if model and (known := listed(model)):
+        model = known.name
     return replace(intake, dim=dim, model=model, target="the first file")
 
 

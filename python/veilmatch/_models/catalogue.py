@@ -33,12 +33,3 @@ def look_up(name: str, weights: str | None) -> Model:
         f"there is no model {quoted(name)}; give one of {', '.join(MODELS)}, "
         "or the path of a .onnx or .eigenfaces file"
     )
-
-
-def usual_name(name: str) -> str:
-    """Such as "vgg-face" for "deepface:vggface", which is what a file may call it."""
-    return next((known for known in MODELS if _letters(known) == _letters(name)), name)
-
-
-def _letters(name: str) -> str:
-    return name.lower().removeprefix("deepface:").replace("-", "").replace("_", "")

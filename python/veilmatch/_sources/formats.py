@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import PurePath
+from typing import TYPE_CHECKING
 
 from .._models import audio, images
 from .._models.model import Medium
@@ -11,8 +12,10 @@ from .._text import printable
 from ..errors import Error, SourceError
 from . import npy, npz
 from .batch import BadRecord, Batch
-from .readers import READERS, Reader
 from .source import Source, open_file, size
+
+if TYPE_CHECKING:
+    from .readers import Reader
 
 _HEAD_BYTES = 4096
 # Notes and lists of ids have these names as often as embeddings do.
@@ -37,7 +40,6 @@ NOUNS = {kind.medium: kind.noun for kind in _SAMPLES}
 
 _ARRAY_SUFFIXES = {".npy", ".npz"}
 _BINARY_SUFFIXES = _ARRAY_SUFFIXES.union(*(kind.suffixes for kind in _SAMPLES))
-_CLAIMS = _BINARY_SUFFIXES.union(*(reader.suffixes for reader in READERS)) - _VAGUE_SUFFIXES
 
 
 def open_source(path: str, dim: int | None) -> Source:
@@ -66,7 +68,8 @@ def open_source(path: str, dim: int | None) -> Source:
 
 def open_found(path: str, dim: int | None) -> Source | None:
     """Opens a file in a folder, unless it is a stray, which neither claims to be input nor is."""
-    if _suffix(path) in _CLAIMS:
+    suffix = _suffix(path)
+    if suffix in _BINARY_SUFFIXES or (_claimed_by(suffix) and suffix not in _VAGUE_SUFFIXES):
         return open_source(path, dim)
     try:
         head = _head(path)
@@ -80,8 +83,8 @@ def _by_content(path: str, head: bytes, dim: int | None, *, sure: bool) -> Sourc
     """Unless the caller is `sure` that it is input, text counts only if it gives fitting rows."""
     if head.startswith(npy.MAGIC):
         return npy.open_npy(path)
-    reader = next((reader for reader in READERS if reader.recognises(head)), None)
-    claimed = next((reader for reader in READERS if _suffix(path) in reader.suffixes), None)
+    reader = next((reader for reader in _readers() if reader.recognises(head)), None)
+    claimed = _claimed_by(_suffix(path))
     # A table may start as a sample does: with the id "P5", or with UTF-16's mark.
     if not (reader and claimed):
         for kind in _SAMPLES:
@@ -103,7 +106,7 @@ def _by_content(path: str, head: bytes, dim: int | None, *, sure: bool) -> Sourc
     return source if sure or fits else None
 
 
-def _open_with(reader: Reader, path: str, dim: int | None) -> Source:
+def _open_with(reader: "Reader", path: str, dim: int | None) -> Source:
     """Reads far enough to know how the records are named, and whether there is only one."""
     read = partial(reader.read, path, dim)
     batches: list[Batch] = []
@@ -124,6 +127,17 @@ def _open_with(reader: Reader, path: str, dim: int | None) -> Source:
         return Source(path, read, count, has_ids=has_ids, named_by_stem=True)
     width, model = batches[0].rows.shape[1], batches[0].model
     return Source(path, read, count, width, has_ids, model, named_by_stem=True)
+
+
+def _readers() -> tuple["Reader", ...]:
+    # Arrays, the usual input of a quick search, need not wait for these to load.
+    from .readers import READERS
+
+    return READERS
+
+
+def _claimed_by(suffix: str) -> "Reader | None":
+    return next((reader for reader in _readers() if suffix in reader.suffixes), None)
 
 
 def _head(path: str) -> bytes:
