@@ -67,6 +67,12 @@ def test_private_search_from_the_files(prints, scores):
     assert sum(answer.ids == [ids[at]] for at, answer in zip(probes, answers, strict=True)) >= 16
 
 
+def test_the_euclidean_distance_works_too(prints):
+    with veilmatch.Gallery.create(None, model="fingercode", metric="euclidean") as gallery:
+        gallery.enroll(["101", "102"], [prints[0], prints[8]])
+        assert gallery.identify(prints[9]).ids == ["102"]
+
+
 def test_calibration_scores_rotations_as_a_gallery_does(prints, scores):
     # The last file is given twice.
     files = [*prints[56:], prints[-1]]

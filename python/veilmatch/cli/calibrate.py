@@ -1,6 +1,7 @@
 """The command that chooses a bound."""
 
 import shlex
+from decimal import Decimal
 from pathlib import Path
 from typing import Annotated
 
@@ -137,7 +138,7 @@ def _table(result: "veilmatch.Calibration") -> str:
         (f"{point.bound:.15g}", _rate(point.fmr), f"{point.false_matches:,}", _rate(point.fnmr))
         for point in result.operating_points
     ]
-    lines = ("{:>10}{:>10}{:>15}{:>9}".format(*row) for row in rows)
+    lines = ("{:>10} {:>13} {:>14} {:>9}".format(*row) for row in rows)
     return "\n".join(["Counted at other bounds, with no margin:", *lines])
 
 
@@ -170,4 +171,5 @@ def _commands(result: "veilmatch.Calibration", **settings: object) -> dict[str, 
 
 
 def _rate(rate: float) -> str:
-    return f"{rate:.2e}" if 0 < rate < 1e-4 else f"{100 * rate:.3g}%"
+    """Always a percentage, with no exponent, so that any two can be compared at a glance."""
+    return f"{Decimal(f'{100 * rate:.3g}'):f}%"
