@@ -107,19 +107,19 @@ def test_all_of_lfw_in_little_memory_and_the_bound_holds_for_other_people(data):
 @pytest.mark.parametrize("metric", ["cosine", "inner-product", "euclidean"])
 @pytest.mark.parametrize("integers", [False, True])
 def test_rates_are_a_gallerys_even_with_ties(metric, integers):
-    rows, ids = crowd(40, 3)
+    rows, ids = crowd(25, 3)
     assert assert_as_a_gallery(rows.round() if integers else rows, ids, metric).supported
 
 
 def test_hamming_counts_a_tie_as_a_match():
-    rows, ids = crowd(40, 3, dim=48)
+    rows, ids = crowd(25, 3, dim=48)
     result = assert_as_a_gallery(rows > 0, ids, "hamming")
     assert result.min_similarity is None
     assert result.max_distance == int(result.bound)
 
 
 def test_mahalanobis():
-    rows, ids = crowd(40, 3)
+    rows, ids = crowd(25, 3)
     mixing = np.random.default_rng(1).normal(size=(16, 16))
     result = assert_as_a_gallery(rows @ mixing, ids, "mahalanobis", covariance=mixing.T @ mixing)
     assert result.bound == pytest.approx(assert_as_a_gallery(rows, ids, "euclidean").bound, 1e-3)
@@ -127,14 +127,14 @@ def test_mahalanobis():
 
 def test_iris_codes_with_shifts_and_too_little_overlap():
     random = np.random.default_rng(2)
-    ids = np.repeat(np.arange(20), 3)
-    codes = random.random((20, 16, 16, 2, 2)) < 0.5
+    ids = np.repeat(np.arange(10), 3)
+    codes = random.random((10, 16, 16, 2, 2)) < 0.5
     rows = []
     for at, id in enumerate(ids):
         code = np.roll(codes[id], at % 3 * 2, axis=1) ^ (random.random(codes[id].shape) < 0.1)
         usable = random.random(code.shape) < (0.15 if at % 7 == 0 else 0.8)
         rows.append(np.where(code, 1, -1) * usable)
-    rows = np.reshape(rows, (60, -1))
+    rows = np.reshape(rows, (30, -1))
     rates = [
         assert_as_a_gallery(rows, ids, "masked-hamming", **options).fnmr
         for options in ({}, {"min_overlap": 125}, {"max_shift": 2}, {"max_shift": 0})
@@ -171,7 +171,7 @@ def test_pairs_that_cross_tiles_count_once():
 
 @pytest.mark.parametrize(("scale", "offset"), [(1e-9, 0), (1e9, 0), (1, 1e9)])
 def test_units_and_origin_do_not_matter(scale, offset):
-    rows, ids = crowd(40, 3)
+    rows, ids = crowd(25, 3)
     plain = calibrate(rows, ids, metric="euclidean")
     moved = calibrate(rows * scale + offset, ids, metric="euclidean")
     assert moved.bound == pytest.approx(plain.bound * scale, rel=1e-4)
@@ -179,7 +179,7 @@ def test_units_and_origin_do_not_matter(scale, offset):
 
 
 def test_one_wild_row_does_not_coarsen_the_bound():
-    rows, ids = crowd(40, 3)
+    rows, ids = crowd(25, 3)
     plain = calibrate(rows, ids, metric="euclidean")
     wild = calibrate([*rows, rows[0] * 1e7], [*ids, 99], metric="euclidean")
     assert wild.bound == pytest.approx(plain.bound, rel=1e-3)

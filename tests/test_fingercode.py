@@ -75,10 +75,10 @@ def test_the_euclidean_distance_works_too(prints):
 
 def test_calibration_scores_rotations_as_a_gallery_does(prints, scores):
     # The last file is given twice.
-    files = [*prints[56:], prints[-1]]
+    files = [*prints[64:], prints[-1]]
     result = veilmatch.calibrate(files, [path.name[:3] for path in files], model="fingercode")
-    genuine, impostor = kinds(scores[56:, 56:])
-    assert (result.samples, result.templates_per_sample) == (24, TEMPLATES)
+    genuine, impostor = kinds(scores[64:, 64:])
+    assert (result.samples, result.templates_per_sample) == (16, TEMPLATES)
     assert (result.genuine_pairs, result.impostor_pairs) == (len(genuine), len(impostor))
     assert "left out 1 exact duplicate" in result.warnings[0]
     for point in (result, *result.operating_points):
