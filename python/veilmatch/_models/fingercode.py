@@ -66,7 +66,7 @@ def _disc(image: NDArray[np.uint8]) -> _Disc:
     ridges = find_ridges(image)
     row, column = find_core(ridges)
     y, x = np.indices(ridges.inside.shape)
-    offsets = CELL * ((x - column) + 1j * (y - row))
+    offsets = np.asarray(CELL * ((x - column) + 1j * (y - row)))
     near = np.abs(offsets) < _REACH
     maps = (offsets, ridges.inside, ridges.responses, ridges.flow, ridges.purity)
     return _Disc(*(each[..., near] for each in maps))

@@ -62,7 +62,7 @@ def find_core(ridges: Ridges) -> tuple[int, int]:
     fits = np.array([_loop_fit(flow, scale) for scale in _CORE_SCALES])
     # The size allows for a turned finger, and the real part picks the upper end of a whorl.
     fitness = (np.abs(fits) + fits.real).mean(axis=0) / 2
-    return divmod(int(fitness.argmax()), flow.shape[1])
+    return divmod(int(fitness.argmax()), int(flow.shape[1]))
 
 
 def _loop_fit(flow: Map, scale: float) -> Map:
@@ -72,7 +72,7 @@ def _loop_fit(flow: Map, scale: float) -> Map:
     loop = (y - 1j * x) / (np.hypot(x, y) + 1) * np.exp(-(x * x + y * y) / (2 * scale**2))
     shape = (flow.shape[0] + 2 * reach, flow.shape[1] + 2 * reach)
     spectrum = np.fft.fft2(flow, shape) * np.fft.fft2(-loop.conj() / np.abs(loop).sum(), shape)
-    return np.fft.ifft2(spectrum)[reach:-reach, reach:-reach]
+    return np.asarray(np.fft.ifft2(spectrum)[reach:-reach, reach:-reach])
 
 
 def _blurred(maps: Map, sigma: float) -> Map:
