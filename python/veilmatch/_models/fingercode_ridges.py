@@ -82,7 +82,7 @@ def _blurred(maps: Map, sigma: float) -> Map:
         at = np.arange(size, dtype=np.float32)
         # The floor keeps out subnormal numbers, which are very slow to multiply.
         bell: Map = np.exp(np.maximum(-0.5 * ((at[:, None] - at) / sigma) ** 2, -30))
-        return bell / bell.sum(axis=1, keepdims=True)
+        return np.asarray(bell / bell.sum(axis=1, keepdims=True))
 
     return np.asarray(weights(maps.shape[-2]) @ maps @ weights(maps.shape[-1]).T)
 
