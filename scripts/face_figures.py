@@ -54,6 +54,8 @@ def main() -> None:
     args = parser.parse_args()
 
     london = sorted(args.london.resolve().glob("*.jpg"))
+    # The first use on a machine fills the cache.
+    veilmatch.embed(london[:1], model="dlib")
     for photos in (london[:1], london[:8], london):
         with tempfile.TemporaryDirectory() as scratch:
             out = Path(scratch, "out.npz")

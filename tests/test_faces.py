@@ -151,6 +151,20 @@ def cache(tmp_path, monkeypatch):
 
 
 @pytest.mark.usefixtures("cache")
+def test_the_cached_detector_sees_the_same_and_is_mended(tmp_path, london):
+    def chip():
+        return dlib_faces.FaceFinder(Options()).chip(str(london / "001_neutral.jpg"), 150)
+
+    expected = chip()
+    (saved,) = (tmp_path / "cache" / "veilmatch" / "models").iterdir()
+    whole = saved.read_bytes()
+    assert (chip() == expected).all()
+    saved.write_bytes(whole[:1000])
+    assert (chip() == expected).all()
+    assert saved.read_bytes() == whole
+
+
+@pytest.mark.usefixtures("cache")
 @pytest.mark.parametrize(("components", "right"), [(12, 168), (40, 177)])
 def test_eigenfaces_rank_orl_as_published(data, tmp_path, components, right):
     known, probes = orl(data, range(1, 6)), orl(data, range(6, 11))

@@ -220,7 +220,8 @@ def stand_in_yunet(path):
                 helper.make_node("Reshape", [f"{name}t", "row"], [name]),
             ]
             outputs.append(name)
-    save(path, nodes, (1, 3, "height", "width"), outputs, constants)
+    # As in the real file, the size is fixed, and OpenCV is to take no notice.
+    save(path, nodes, (1, 3, 640, 640), outputs, constants)
     return path
 
 

@@ -1,5 +1,7 @@
 """dlib's face model: a HOG detector, five landmarks, and a ResNet of 128 outputs."""
 
+from contextlib import suppress
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -7,6 +9,7 @@ from numpy.typing import NDArray
 
 from .._extras import require
 from . import dlib_network
+from .cache import cache_folder, store
 from .faces import Face, Pixels, find_face
 from .model import Model, Options
 from .weights import Package, WeightsFile
@@ -35,7 +38,7 @@ class FaceFinder:
     def __init__(self, options: Options) -> None:
         self._dlib = require("dlib", "face")
         self._predictor = self._dlib.shape_predictor(str(LANDMARKS.locate(options.weights)))
-        self._detector = self._dlib.get_frontal_face_detector()
+        self._detector = _detector(self._dlib)
         self._largest = options.largest_face
 
     def chip(self, path: str, side: int) -> Pixels:
@@ -64,13 +67,31 @@ class FaceFinder:
         ]
 
 
+def _detector(dlib: ModuleType) -> Any:
+    """Unpacking dlib's detector takes as long as ten photos, and loading a saved one no time."""
+    if (folder := cache_folder()) is None:
+        return dlib.get_frontal_face_detector()
+    saved = folder / f"dlib-{dlib.__version__}-detector.svm"
+    # dlib takes a path as Unicode, and reports a missing or damaged file as a RuntimeError.
+    with suppress(RuntimeError, TypeError, MemoryError):
+        return dlib.fhog_object_detector(str(saved))
+    detector = dlib.get_frontal_face_detector()
+    with suppress(RuntimeError, TypeError):
+        store(saved, lambda scratch: detector.save(str(scratch)))
+    return detector
+
+
 class DlibFaces:
     def __init__(self, options: Options) -> None:
         self._finder = FaceFinder(options)
+        self._pools = require("threadpoolctl", "face").ThreadpoolController()
         self._network = dlib_network.Network(NETWORK.locate(options.weights).read_bytes())
 
     def extract(self, path: str, *, enrolling: bool) -> NDArray[np.float32]:
-        return self._network.embed(self._finder.chip(path, dlib_network.SIDE))[np.newaxis]
+        chip = self._finder.chip(path, dlib_network.SIDE)
+        # On products this small, BLAS threads mostly wait for each other.
+        with self._pools.limit(limits=1, user_api="blas"):
+            return self._network.embed(chip)[np.newaxis]
 
 
 MODEL = Model(

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -11,6 +10,7 @@ from pathlib import Path
 from .._sources.source import file_size, open_file
 from .._text import printable
 from ..errors import LimitError, ModelError, SourceError
+from .cache import cache_folder, store
 from .weights import FOLDER_VARIABLE
 
 HASH_DIGITS = 16
@@ -32,13 +32,6 @@ def hash_of(contents: bytes) -> str:
     return hashlib.sha256(contents).hexdigest()[:HASH_DIGITS]
 
 
-def _cache() -> Path | None:
-    with suppress(RuntimeError):  # There may be no home folder.
-        cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-        return Path(cache, "veilmatch", "models")
-    return None
-
-
 @dataclass(frozen=True)
 class Kept:
     hash: str
@@ -47,7 +40,7 @@ class Kept:
     seen_at: str | None = None
     read: Callable[[str], bytes] = read_file
     #: Settled here, since a worker's environment may be older than the user's.
-    cache: Path | None = field(default_factory=_cache)
+    cache: Path | None = field(default_factory=cache_folder)
 
     def keep(self, contents: bytes) -> None:
         """Without a copy, later commands ask for the file. That is no reason to fail this one."""
@@ -55,12 +48,8 @@ class Kept:
             return
         with suppress(OSError):
             copy = self.cache / (self.hash + self.suffix)
-            if copy.is_file() and copy.read_bytes() == contents:
-                return
-            copy.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=copy.parent) as scratch:
-                Path(scratch, copy.name).write_bytes(contents)
-                Path(scratch, copy.name).replace(copy)
+            if not (copy.is_file() and copy.read_bytes() == contents):
+                store(copy, lambda scratch: scratch.write_bytes(contents))
 
     def contents(self, chosen: str | None) -> bytes:
         """From the user's `chosen` file or folder, else from wherever it can be found."""

@@ -26,14 +26,21 @@ NETWORK = WeightsFile(
 # YuNet was trained on faces of 10 to 300 pixels.
 _SEARCH_SIDE = 512
 _MIN_SCORE = 0.9
+_LOG_ONLY_ERRORS = 2
 
 
 class SFace:
     def __init__(self, detector: Path, network: Path, *, largest_face: bool) -> None:
         opencv = require("cv2", "face")
         opencv.setNumThreads(1)
-        self._detector = opencv.FaceDetectorYN.create(str(detector), "", (320, 320), _MIN_SCORE)
-        self._network = opencv.FaceRecognizerSF.create(str(network), "")
+        # OpenCV 5 warns about a setting that it makes itself.
+        logging = getattr(opencv.utils, "logging", opencv)  # Where 4.10 has the function.
+        level = logging.setLogLevel(_LOG_ONLY_ERRORS)
+        try:
+            self._detector = opencv.FaceDetectorYN.create(str(detector), "", (320, 320), _MIN_SCORE)
+            self._network = opencv.FaceRecognizerSF.create(str(network), "")
+        finally:
+            logging.setLogLevel(level)
         self._largest = largest_face
 
     def extract(self, path: str, *, enrolling: bool) -> NDArray[np.float32]:
