@@ -39,7 +39,8 @@ def save(path, nodes, shape, outputs, constants=(), kind=TensorProto.FLOAT, **op
         [numpy_helper.from_array(value, name) for name, value in dict(constants).items()],
     )
     model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 13)])
-    onnx.save(model, path, **options)
+    # OpenCV 4 wants the shapes of the outputs.
+    onnx.save(onnx.shape_inference.infer_shapes(model), path, **options)
     return str(path)
 
 
