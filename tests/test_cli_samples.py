@@ -78,9 +78,7 @@ def test_fingerprints_by_way_of_embed(cli, data):
     done = cli("enroll", "g", "all.npz")
     assert (done.returncode, done.stdout) == (0, f"Enrolled {templates} templates.\n")
     assert done.stderr.startswith("warning: ")
-    assert (
-        f"veilmatch calibrate SAMPLES --model fingercode --gallery-size {templates}" in done.stderr
-    )
+    assert "veilmatch calibrate SAMPLES --model fingercode --gallery-size 2`" in done.stderr
     assert cli("identify", "g", "probes.csv").stdout == (
         "probes.csv:2 (ann): match: ann\nprobes.csv:3 (bob): match: bob\n"
     )

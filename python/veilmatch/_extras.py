@@ -28,7 +28,7 @@ EXTRAS: dict[str, tuple[str, ...]] = {
         "soxr",
         "webrtcvad-wheels",
     ),
-    "parquet": ("pyarrow",),
+    "tables": ("pyarrow",),
     "plot": ("matplotlib",),
 }
 

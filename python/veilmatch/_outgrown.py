@@ -28,7 +28,9 @@ def bound_warning(spec: Spec, templates: int) -> str | None:
         command += ["--model", spec.model]
     if model is None or model.metric != spec.metric:
         command += ["--metric", spec.metric]
-    command += ["--gallery-size", str(templates)]
+    # Unlike a gallery, calibration counts samples.
+    samples = math.ceil(templates / (model.templates_per_sample if model else 1))
+    command += ["--gallery-size", str(samples)]
     return (
         f"{problem}. To choose a bound from labelled samples, run "
         f"`{printable(shlex.join(command))}`, and set it with `veilmatch bound`"

@@ -1,11 +1,19 @@
 """The models that are known by name. A new one needs only a row here."""
 
+from dataclasses import replace
+
 from .._text import quoted
 from ..errors import ModelError
 from . import dlib_faces, fingercode, ge2e, own, sface, wespeaker
 from .model import Model
 
-_BUILT_IN = (sface.MODEL, dlib_faces.MODEL, wespeaker.MODEL, ge2e.MODEL, fingercode.MODEL)
+_BUILT_IN = (
+    sface.MODEL,
+    dlib_faces.MODEL,
+    wespeaker.MODEL,
+    ge2e.MODEL,
+    replace(fingercode.MODEL, templates_per_sample=len(fingercode.TURNS)),
+)
 
 # Users run these themselves. The bounds are the ones published for 1:1, by DeepFace, SpeechBrain
 # and iris-mpc.

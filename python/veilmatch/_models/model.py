@@ -49,3 +49,5 @@ class Model:
     other_bounds: tuple[tuple[str, float], ...] = ()
     #: No template is longer than this, if that is known.
     max_norm: float | None = None
+    #: How many templates enrolling one sample adds.
+    templates_per_sample: int = 1

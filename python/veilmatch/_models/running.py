@@ -64,7 +64,9 @@ def run(job: Job, path: str) -> Outcome:
         try:
             return extractor.extract(path, enrolling=job.enrolling)
         except Error as error:
-            return error
+            # A missing library that only this format needs is reported without the file.
+            name = printable(path)
+            return error if name in str(error) else type(error)(f"{name}: {error}")
         # Decoders and models raise whatever they like at odd files.
         except Exception as cause:
             reason = printable(f"{type(cause).__name__}: {cause}")

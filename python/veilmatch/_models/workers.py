@@ -181,13 +181,21 @@ class _Idle:
             while self._workers:
                 self._workers.pop().end()
 
-    def disown(self) -> None:
+    def survive_forks(self) -> None:
+        os.register_at_fork(
+            before=self._lock.acquire,
+            after_in_parent=self._lock.release,
+            after_in_child=self._disown,
+        )
+
+    def _disown(self) -> None:
         """In a forked child, to which the workers must not answer."""
-        self._lock, self._timer = threading.Lock(), None
+        self._lock.release()
+        self._timer = None
         # Polling finds that they are not this process's children, and so nothing is signalled.
         self.end()
 
 
 _idle = _Idle()
 atexit.register(_idle.end)
-os.register_at_fork(after_in_child=_idle.disown)
+_idle.survive_forks()
