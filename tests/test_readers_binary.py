@@ -113,6 +113,17 @@ def test_parquet_bombs_are_refused(tmp_path, monkeypatch):
         read(parquet(tmp_path, {"id": ["a" * 2 * 10**6], "v": [[1, 2]]}, compression="zstd"))
 
 
+def test_no_damage_to_a_footer_aborts_the_process(tmp_path):
+    path = parquet(tmp_path, {"v": LISTS}, store_schema=False)
+    whole, refused = path.read_bytes(), 0
+    for at in range(len(whole) - 8 - int.from_bytes(whole[-8:-4], "little"), len(whole)):
+        try:
+            read(path, whole[:at] + bytes([whole[at] ^ 2]) + whole[at + 1 :])
+        except (SourceError, LimitError):
+            refused += 1
+    assert refused > 20
+
+
 def pickled(photos, protocol=pickle.HIGHEST_PROTOCOL):
     records = [
         {"identity": identity, "hash": "0f", "embedding": embedding, "target_x": np.int32(3)}

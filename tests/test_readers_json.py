@@ -36,6 +36,7 @@ NAMED = {
     "numbers as text": [{"id": id, "embedding": list(map(str, row))} for id, row in PAIRS],
     "pairs": PAIRS,
     "an object for each id": [{id: row} for id, row in PAIRS],
+    "a list of files": [{"id": id, "files": ["a.jpg"], "embeddings": [row]} for id, row in PAIRS],
     "CompreFace subjects": [{"subject": id, "embeddings": [row]} for id, row in PAIRS],
 }
 DOCUMENTS = {
@@ -47,6 +48,7 @@ DOCUMENTS = {
     "wrapped": {"name": "export", "count": 4, "data": RECORDS},
     "wrapped by id": {"model": "m", "embeddings": dict(PAIRS)},
     "columns": {"embeddings": LISTS, "ids": IDS},
+    "columns, with a name": {"name": "staff", "ids": IDS, "embeddings": LISTS},
     "pandas": {"id": dict(enumerate(IDS)), "embedding": dict(enumerate(LISTS))},
 }
 UNNAMED = {
@@ -184,6 +186,16 @@ def test_broken_json_is_named_by_its_line(path):
         read(path, text[:-9])
     with pytest.raises(SourceError, match="line 4: is not valid JSON"):
         read(path, text.replace('"\\u5c71', "'") + "]")
+
+
+def test_json_under_a_comment_is_not_taken_for_a_table(path):
+    with pytest.raises(SourceError, match="line 1: is not valid JSON"):
+        read(path, "// staff\n" + json.dumps(RECORDS, indent=1))
+    with pytest.raises(SourceError, match="line 1: is not valid JSON"):
+        read(path, "```json\n" + json.dumps(RECORDS) + "\n```")
+    result = read(path, "// staff\n" + lines(RECORDS))
+    assert "is not valid JSON" in result.bad.pop(1)
+    assert result.is_clean()
 
 
 @pytest.mark.parametrize("text", ["[]", "{}", " "])

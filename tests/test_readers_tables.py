@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from reading import IDS, ROWS, read, reader_of
+from veilmatch._sources.id_files import read_id_file
 from veilmatch.errors import LimitError, SourceError
 
 DIM = ROWS.shape[1]
@@ -51,6 +52,9 @@ NAMED = {
     "scalar reprs": wide(number=lambda n: f"np.float64({n})"),
     "bom": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
+    "spaces around an id": CLEAN.replace("Zoë Li", " Zoë Li "),
+    "spaces around an id, list": IN_ONE_CELL.replace("Zoë Li", " Zoë Li "),
+    "pasted from Markdown": f"```csv\n{CLEAN}```\n",
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
     "no last newline": CLEAN.rstrip(),
@@ -239,6 +243,18 @@ def test_a_bad_vector_in_one_cell(path, at, cell, cause):
     result = read(path, "\n".join(lines), DIM)
     assert cause in result.bad.pop(at + 1)
     assert result.is_clean()
+
+
+def test_a_total_is_nobody(path):
+    result = read(path, CLEAN + "Total," + joined(",")(ROWS.sum(axis=0)))
+    assert "looks like a spreadsheet's total" in result.bad.pop(6)
+    assert result.is_clean()
+    assert read(path, CLEAN.replace("007", "Sum")).ids[0] == "Sum"
+
+
+def test_spaces_around_a_line_of_ids_are_dropped(path):
+    path.write_text("007 \n\tZoë Li\t\n", encoding="utf-8")
+    assert read_id_file(str(path)) == IDS[:2]
 
 
 def test_lines_are_counted_through_vectors_that_wrap(path):

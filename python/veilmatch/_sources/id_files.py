@@ -32,7 +32,7 @@ def read_id_file(path: str) -> list[str]:
         text = _decode(path, file.read())
 
     # Not `splitlines`, which also breaks at separators that may be part of an id.
-    lines = re.split(r"\r\n?|\n", text)
+    lines = [line.strip(" \t") for line in re.split(r"\r\n?|\n", text)]
     while lines and not lines[-1].strip():
         lines.pop()
     return lines

@@ -19,10 +19,13 @@ _START = re.compile(
     r"""\{\s*["'}]|\[\s*(?:[\[{"\]]|null)|"""
     r"\[\s*+(?>(?:[-0-9.eE+]++\s*+,\s*+)*)[-0-9.eE+]*+\s*+(?:\] *(?:\n|\Z)|\Z)"
 )
+# Not valid, but this reader can best say why.
+_LATE_START = re.compile(r'(?:(?://|#|```|null).*\n){1,8}[\s\[]*\{\s*"')
 
 
 def recognises(head: bytes) -> bool:
-    return _START.match(head_text(head)) is not None
+    text = head_text(head)
+    return bool(_START.match(text) or _LATE_START.match(text))
 
 
 def read(path: str, dim: int | None) -> Iterator[Batch | BadRecord]:

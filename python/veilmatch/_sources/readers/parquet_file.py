@@ -1,5 +1,6 @@
 """The columns of a Parquet file, a few pages at a time, whatever the size of its row groups."""
 
+import io
 from collections.abc import Iterator, Sequence
 from typing import IO, Any
 
@@ -10,7 +11,7 @@ from ..._extras import require
 from ..._text import byte_size, quoted
 from ...errors import LimitError
 from ..source import CHUNK_BYTES, MAX_CHUNK_ROWS, file_size
-from .parquet_pages import Pages, measure
+from .parquet_pages import Pages, chunk_spans, measure
 from .records import MAX_DIM, TOO_WIDE, Fault
 
 MAX_PAGE_BYTES = 128 * 10**6
@@ -22,8 +23,8 @@ _FREE_BYTES = 64 * 10**6
 # Each open column holds a page and a dictionary, a few megabytes in all. So a table with a column
 # for each entry is read a few columns at a time into a slab of rows, and a row group that is larger
 # than the slab is decoded again for each slab.
-_OPEN_COLUMNS_BYTES = 32 << 20
-_SLAB_BYTES = 160 << 20
+_OPEN_COLUMNS_BYTES = 16 << 20
+_SLAB_BYTES = 128 * 10**6
 _MAX_SLABS = 64
 _BUFFER_BYTES = 1 << 16
 
@@ -40,12 +41,15 @@ class ParquetFile:
 
         file.seek(max(0, self._size - 8))
         tail = file.read(8)
-        if tail[4:] == b"PAR1" and int.from_bytes(tail[:4], "little") > MAX_FOOTER_BYTES:
+        footer_bytes = int.from_bytes(tail[:4], "little")
+        if tail[4:] == b"PAR1" and footer_bytes > MAX_FOOTER_BYTES:
             limit = byte_size(MAX_FOOTER_BYTES)
             raise Fault(f"its footer may take at most {limit}; split the file", LimitError)
         self._reader = require("pyarrow.parquet", "tables").ParquetFile(
             file, buffer_size=_BUFFER_BYTES, pre_buffer=False, page_checksum_verification=True
         )
+        file.seek(self._size - len(tail) - footer_bytes)
+        self._spans = chunk_spans(io.BytesIO(file.read(footer_bytes)))
         self.schema = self._reader.schema_arrow
         self._metadata = self._reader.metadata
         #: The first stored column of each field; a struct has several.
@@ -62,10 +66,7 @@ class ParquetFile:
         key = group, self._leaves[name]
         if key in self._measured:
             return self._measured[key]
-        chunk = self._metadata.row_group(group).column(key[1])
-        offsets = (chunk.dictionary_page_offset, chunk.data_page_offset)
-        start = min(offset for offset in offsets if offset) if any(offsets) else 0
-        pages = measure(self._file, start, chunk.total_compressed_size)
+        pages = measure(self._file, self._spans[group][key[1]])
         if pages.largest > MAX_PAGE_BYTES:
             raise Fault(
                 f"column {quoted(name)} has a page of {byte_size(pages.largest)}, and a page may "

@@ -35,7 +35,6 @@ _LITERALS = frozenset(
         "LONG1",
         "FLOAT",
         "BINFLOAT",
-        "STRING",
         "BINSTRING",
         "SHORT_BINSTRING",
         "UNICODE",
@@ -48,6 +47,8 @@ _LITERALS = frozenset(
         "BYTEARRAY8",
     ]
 )
+# Python 2 wrote these, and their reader warns about what it finds.
+_ESCAPED = ("STRING", "INST", "PERSID")
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": ()}
 _TUPLES = {"TUPLE1": 1, "TUPLE2": 2, "TUPLE3": 3}
 # What NumPy's arrays and scalars are saved with.
@@ -96,7 +97,11 @@ class _Machine:
                 if data.tell() < len(data):
                     raise Fault("has bytes after the end of its pickle; save one list in each file")
                 return self._stack.pop()
-            self._step(opcode.name, opcode.arg.reader(file) if opcode.arg else None)
+            if opcode.name == "GLOBAL":
+                self._stack.append(_global(*(data.readline().decode().strip() for _ in range(2))))
+            else:
+                argument = None if opcode.name in _ESCAPED else opcode.arg
+                self._step(opcode.name, argument.reader(file) if argument else None)
         raise Fault(
             f"a pickle may take at most {MAX_STEPS:,} steps to read (about 200,000 photos); "
             "save it as Parquet or .npz",
@@ -143,10 +148,8 @@ class _Machine:
             stack.append(tuple(self._since_mark()))
         elif name in _TUPLES:
             stack.append(tuple(stack.pop(-left) for left in range(_TUPLES[name], 0, -1)))
-        elif name in ("GLOBAL", "STACK_GLOBAL"):
-            stack.append(
-                _global(*(argument.split(" ") if argument else (stack.pop(-2), stack.pop())))
-            )
+        elif name == "STACK_GLOBAL":
+            stack.append(_global(stack.pop(-2), stack.pop()))
         elif name == "REDUCE":
             arguments = stack.pop()
             stack.append(_Call(stack.pop().name, arguments))

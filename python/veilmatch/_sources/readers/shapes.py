@@ -148,8 +148,14 @@ def _in_record(
         if (rank := names.id_rank(name)) is not None
         and isinstance(value, list | LongList | LongObject)
     ]
-    has_id = any(names.id_rank(name) is not None and _is_scalar(value) for name, value in members)
-    if columns and not has_id and _is_collection(held):
+    # A collection may have a name beside its list of ids, and a person a list of files.
+    own = [
+        rank
+        for name, value in members
+        if _is_scalar(value) and (rank := names.id_rank(name)) is not None
+    ]
+    columns = [column for column in columns if all(column[0] <= rank for rank in own)]
+    if columns and _is_collection(held):
         ids = columns[names.likeliest_id([(rank, name) for rank, name, _ in columns])][2]
         yield from _in_columns(ids, held, depth)
         return

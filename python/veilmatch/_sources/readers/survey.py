@@ -19,6 +19,7 @@ from .records import MAX_DIM, TOO_WIDE, Fault
 _DELIMITERS = ("\t", ";", "|", ",", SPACES)
 _COPY = Dialect("\t", quoted=False)
 _DECLARED = re.compile(r'"?sep=(.)"?[,;\t]*', re.IGNORECASE)
+_FENCE = re.compile(r"```\w*")
 _SAMPLE_LINES = 2000
 _SAMPLE_CHARS = 1 << 18
 _SAMPLE_ROWS = 64
@@ -41,8 +42,6 @@ class Survey:
     #: How many cells a row may have, not counting empty ones at its end.
     cells: range
     decimal_comma: bool
-    #: Whether spaces around a cell are only there to align it.
-    padded: bool
     #: Whether it is pg_dump's output.
     dumped: bool
 
@@ -128,7 +127,6 @@ def survey(sample: list[tuple[int, str]], dim: int | None) -> Survey:
         layout,
         range(needed, len(columns) + 1),
         not layout.in_one_cell and _has_decimal_commas(entries, dialect),
-        2 * sum(entry != entry.strip() for entry in entries) >= max(1, len(entries)),
         dump is not None,
     )
 
@@ -173,7 +171,8 @@ def _rows(sample: list[tuple[int, str]], dialect: Dialect) -> list[_Row]:
     for line, text in dialect.rows(sample):
         if is_decoration(text):
             continue
-        if dialect.delimiter != SPACES and text.count(dialect.delimiter) > 2 * MAX_DIM:
+        gap = None if dialect.delimiter == SPACES else dialect.delimiter
+        if len(text) > 2 * MAX_DIM and len(text.split(gap, 2 * MAX_DIM)) > 2 * MAX_DIM:
             raise Fault(f"line {line} is too wide: {TOO_WIDE}", LimitError)
         try:
             cells = dialect.split(text)
@@ -186,10 +185,11 @@ def _rows(sample: list[tuple[int, str]], dialect: Dialect) -> list[_Row]:
 
 
 def is_decoration(text: str) -> bool:
-    if text[0] not in "-+|(\\ ":
+    if text[0] not in "-+|(\\` ":
         return False
     return bool(
         text == postgres.END_OF_COPY
+        or _FENCE.fullmatch(text)
         or postgres.FOOTER.fullmatch(text)
         or postgres.RULER.fullmatch(text)
     )

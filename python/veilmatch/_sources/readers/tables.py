@@ -18,6 +18,7 @@ SUFFIXES = (".csv", ".tsv", ".txt", ".copy", ".sql")
 
 _BLOCK_CHARS = 1 << 20
 _BLOCK_ROWS = 4096
+_TOTAL = re.compile(r"(?:(?:grand )?totals?|sum|mean|average):?", re.IGNORECASE)
 _NUMBER = r"(?:np\.\w+\()?[-+\u2212]?(?:\d++[.,]?+\d*+|\.\d++)(?:[eE][-+]?\d+)?\)?"
 _GAP = r'(?:"?[,;|\t] *"?|"? +"?)'
 # A row of numbers, a vector, a column of fractions, or a header of numbered names.
@@ -47,7 +48,7 @@ def read(path: str, dim: int | None) -> Iterator[Batch | BadRecord]:
         if len(table.layout.vector) == 1 and not table.layout.in_one_cell and dim != 1:
             yield from batches(path, "line", [_upright_vector(path, table, rows)], dim)
         else:
-            yield from batches(path, "line", _records(table, rows), dim)
+            yield from batches(path, "line", _without_total(_records(table, rows)), dim)
 
 
 def _until_end_of_copy(path: str, lines: Iterator[tuple[int, str]]) -> Iterator[tuple[int, str]]:
@@ -70,6 +71,22 @@ def _records(table: Survey, rows: Iterable[tuple[int, str]]) -> Iterator[Record]
         vectors = iter(parse_many([entries for *_, entries in cut if isinstance(entries, str)]))
         for line, id, model, entries in cut:
             yield Record(line, id, next(vectors) if isinstance(entries, str) else entries, model)
+
+
+def _without_total(records: Iterable[Record]) -> Iterator[Record]:
+    """The sum or the mean of everyone's vectors would be a template that many people match."""
+    last, count = None, 0
+    for record in records:
+        if last:
+            yield last
+        last, count = record, count + 1
+    if last and count > 2 and _TOTAL.fullmatch(last.id or ""):
+        fault = Fault(
+            "looks like a spreadsheet's total; delete it, or move it up if it is a person"
+        )
+        last = last._replace(vector=fault)
+    if last:
+        yield last
 
 
 def _blocks(rows: Iterable[tuple[int, str]]) -> Iterator[list[tuple[int, str]]]:
@@ -122,7 +139,7 @@ class _Cutter:
         id = None
         try:
             cells, run = self._cut_around_run(row) or (self._table.dialect.split(row), None)
-            id = self._id(cells)
+            id = self._id(cells, row)
             if id is not None and not is_unicode(id):
                 raise Fault("the id is not UTF-8 text; save the file as UTF-8")
             entries = self._entries(cells, row) if run is None else self._with_commas(run)
@@ -139,7 +156,7 @@ class _Cutter:
         run, *after = rest.rsplit(delimiter, self._length - self._stop)
         return ([*before, *[""] * (self._stop - self._start), *after] if after else before), run
 
-    def _id(self, cells: list[str]) -> str | None:
+    def _id(self, cells: list[str], row: str) -> str | None:
         at = self._table.layout.id
         if at is None or at >= len(cells):
             return None
@@ -148,7 +165,9 @@ class _Cutter:
             return id.removeprefix("'")
         if self._copied and "\\" in id:
             id = postgres.copied_text(id, certain=self._table.dumped)
-        return id.strip(" ") if self._table.padded else id
+        # Spaces around a cell are there to align it, unless they are inside its quotes.
+        bare = id.strip(" ")
+        return id if bare != id and '"{}"'.format(id.replace('"', '""')) in row else bare
 
     def _entries(self, cells: list[str], row: str) -> str:
         allowed = self._table.cells
