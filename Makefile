@@ -9,8 +9,8 @@ export PYO3_PYTHON := $(CURDIR)/$(BIN)/python
 # The libraries of the [all] extra, which the tests need and the demo does not.
 EXTRAS := dlib-bin huggingface_hub kaldi-native-fbank matplotlib onnx onnxruntime \
 	opencv-python-headless pi-heif pillow pyarrow soundfile soxr threadpoolctl webrtcvad-wheels
-# Only their files of weights are read. Their own dependencies would bring PyTorch.
-WEIGHTS := face_recognition_models resemblyzer
+# The tests read only their weights, and open-iris's matcher. Their dependencies would bring PyTorch.
+BARE := face_recognition_models open-iris resemblyzer
 
 .PHONY: demo test lint bench test-emulated build clean
 
@@ -55,7 +55,7 @@ $(VENV)/.runtime: constraints.txt
 
 $(VENV)/.tools: $(VENV)/.runtime
 	$(PIP) hypothesis mypy pytest ruff $(EXTRAS)
-	$(PIP) --no-deps $(WEIGHTS)
+	$(PIP) --no-deps $(BARE)
 	@touch $@
 
 clean:

@@ -1,5 +1,6 @@
 """Streaming sources into a gallery, as one transaction."""
 
+from collections.abc import Callable
 from contextlib import closing
 from itertools import compress
 from typing import Literal, TypeAlias
@@ -14,6 +15,7 @@ from ._naming import Named
 from ._screening import row_faults
 from ._sources import Batch, Rows, Source
 from ._text import printable, quoted
+from ._unique import UniqueEnrollment
 from .errors import DuplicateIdError, Error, IdError, TemplateError, UsageError
 from .results import EnrollmentReport
 from .spec import Spec
@@ -35,6 +37,7 @@ def enroll(
     intake: Intake,
     named: list[Named],
     existing: Existing,
+    unique: bool,
     refusals: Refusals,
     progress: bool,
 ) -> EnrollmentReport:
@@ -42,6 +45,7 @@ def enroll(
     try:
         # Under the writer's lock, or an id could appear after it was looked for.
         screen = _Screen(gallery, existing, refusals)
+        newcomers = UniqueEnrollment(transaction, refusals)
         batches = labelled_batches(
             intake,
             screen.worth_reading(named),
@@ -52,13 +56,19 @@ def enroll(
         )
         with closing(batches):
             for source, labels, batch in batches:
-                ids, rows = screen.good_rows(source, labels, batch)
-                if ids:
+                ids, rows, place = screen.good_rows(source, labels, batch)
+                if ids and unique:
+                    newcomers.add(ids, rows, place)
+                elif ids:
                     transaction.add(ids, rows)
+        newcomers.flush()
         transaction.commit()
     finally:
         transaction.abort()
-    return EnrollmentReport(screen.passed, screen.skipped, refusals.count)
+    duplicates = tuple(newcomers.duplicates)
+    return EnrollmentReport(
+        screen.passed - len(duplicates), screen.skipped, refusals.count, duplicates
+    )
 
 
 class _Screen:
@@ -84,8 +94,10 @@ class _Screen:
         dropped = {samples[at] for at in (*faults, *present)}
         return [item for at, item in enumerate(named) if at not in dropped]
 
-    def good_rows(self, source: Source, ids: list[str], batch: Batch) -> tuple[list[str], Rows]:
-        """What is left of a batch, once each refused or skipped row is reported and counted."""
+    def good_rows(
+        self, source: Source, ids: list[str], batch: Batch
+    ) -> tuple[list[str], Rows, Callable[[int], str]]:
+        """What is left of a batch and its places, once each row that is not has been reported."""
         malformed = id_faults(ids)
         present = [] if source.medium else self._present(ids, malformed)
         faults = self._id_faults(malformed, present)
@@ -96,13 +108,13 @@ class _Screen:
         for at, (kind, fault) in sorted(faults.items()):
             self._refusals.add(kind(f"{source.place(batch, at)} (id {quoted(ids[at])}): {fault}"))
 
-        rows = batch.rows
+        rows, kept = batch.rows, np.arange(len(ids))
         if faults or present:
             keep = np.ones(len(ids), dtype=bool)
             keep[[*faults, *present]] = False
-            ids, rows = list(compress(ids, keep.tolist())), rows[keep]
+            ids, rows, kept = list(compress(ids, keep.tolist())), rows[keep], kept[keep]
         self.passed += len(ids)
-        return ids, rows
+        return ids, rows, lambda at: source.place(batch, int(kept[at]))
 
     def _id_faults(
         self, malformed: dict[int, str], present: list[int]

@@ -25,8 +25,13 @@ class Refusals:
     def add(self, error: Error) -> None:
         if self._on_error is None:
             raise error
+        self.tell(error)
+
+    def tell(self, error: Error) -> None:
+        """For an item that the caller asked to have left out: it is never raised."""
         self.count += 1
-        self._on_error(error)
+        if self._on_error is not None:
+            self._on_error(error)
 
     def usable(self, items: list[Named | Unusable]) -> list[Named]:
         for item in items:

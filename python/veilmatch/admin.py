@@ -39,6 +39,8 @@ class Credential:
 
     name: str
     roles: list[str]
+    #: The answers that its searches may ask for.
+    reveals: list[str]
     #: Probes allowed in each window, or None for the `budget` of the server's config.
     budget: int | None
     #: Probes charged in its latest window.
@@ -124,17 +126,23 @@ def client_add(
     roles: str | Iterable[str],
     *,
     budget: int | None = None,
+    reveal: str | Iterable[str] | None = None,
 ) -> None:
     """Registers a client.crt with one server, at once. A client needs both servers to do so.
 
     The roles are "query", "verify", "enrol", "import" and "admin". `budget` is the probes in each
-    window, in place of the one in the server's config. The same certificate and name again change
-    the roles and budget.
+    window, in place of the one in the server's config. `reveal` is the answers that its searches
+    may ask for, if not all. The same certificate and name again change all three.
     """
     granted = [text(role, "a role") for role in listed(roles, "roles")]
     if budget is not None and (budget := whole_number(budget, "budget", UsageError)) < 0:
         raise UsageError(f"budget must be at least 0, not {budget}")
-    _core.client_add(path_name(config), path_name(certificate), text(name, "name"), granted, budget)
+    answers = (
+        None if reveal is None else [text(each, "reveal") for each in listed(reveal, "reveal")]
+    )
+    _core.client_add(
+        path_name(config), path_name(certificate), text(name, "name"), granted, budget, answers
+    )
 
 
 def client_revoke(config: PathName, name: str) -> None:

@@ -60,6 +60,12 @@ class DuplicateIdError(Error, ValueError):
     code = "duplicate-id"
 
 
+class NotUniqueError(Error, ValueError):
+    """Under `unique`, the person is present already under another id."""
+
+    code = "not-unique"
+
+
 class LimitError(Error, ValueError):
     """The input is beyond a stated limit."""
 

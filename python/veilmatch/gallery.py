@@ -7,7 +7,15 @@ from contextlib import suppress
 from typing import Any, Self, Unpack
 
 from . import _core, _enrollment
-from ._arguments import PathName, choice, optional_real, optional_whole, path_name, positive_count
+from ._arguments import (
+    PathName,
+    choice,
+    flag,
+    optional_real,
+    optional_whole,
+    path_name,
+    positive_count,
+)
 from ._ids import Id, id_faults, id_list, id_text, is_id, require_valid, valid_id
 from ._intake import Intake
 from ._labelling import Refusals
@@ -19,7 +27,8 @@ from .errors import Error, SpecError, UsageError
 from .results import Cost, EnrollmentReport, Identification, SealedVerification, Verification
 from .spec import Spec, SpecKeywords, weights_path
 
-_REVEALS = ["ids"]
+_REVEALS = ["ids", "any", "count", "best"]
+_COMPARISONS = ["auto", "one-round", "lean"]
 
 
 class Gallery:
@@ -88,6 +97,7 @@ class Gallery:
         append: bool = False,
         replace: bool = False,
         skip_existing: bool = False,
+        unique: bool = False,
         weights: PathName | None = None,
         largest_face: bool = False,
         on_error: Callable[[Error], object] | None = None,
@@ -98,7 +108,8 @@ class Gallery:
         `ids` is one id that owns every row, one id for each row (or photo, or recording), the
         `Path` of a file of ids, or None to take them from the files. An id may repeat, to give it
         several templates. One that is already enrolled is an error, unless `append`, `replace` or
-        `skip_existing` is set.
+        `skip_existing` is set. With `unique`, whoever matches another id, enrolled or earlier in
+        this call, is left out and listed in the report's `duplicates`.
 
         Any bad row raises and changes nothing. With `on_error`, the error of each bad row or file
         goes to that function instead, and the rest are enrolled. `progress` shows a bar on stderr
@@ -108,7 +119,9 @@ class Gallery:
         existing = _enrollment.existing_policy(append, replace, skip_existing)
         refusals, intake = Refusals(on_error), Intake.of(self.spec, weights, largest_face)
         named = refusals.usable(name_rows(ids, intake.open(templates, "templates")))
-        report = _enrollment.enroll(core, intake, named, existing, refusals, progress)
+        report = _enrollment.enroll(
+            core, intake, named, existing, flag(unique, "unique"), refusals, progress
+        )
         if self.spec.model or self.spec.gallery_size:
             # The enrolment is made, and must not seem to have failed for want of advice.
             with suppress(Error):
@@ -121,25 +134,34 @@ class Gallery:
         probe: Templates,
         *,
         reveal: str = "ids",
+        comparison: str = "auto",
         weights: PathName | None = None,
         largest_face: bool = False,
     ) -> Identification:
-        """Finds every id that has a template matching one probe."""
-        return self._identify(self._probe(probe, weights, largest_face), reveal)[0]
+        """Searches for one probe. Nobody learns more than `reveal` says.
+
+        That is `ids` for every id with a matching template, `any` for whether there is one, `count`
+        for how many, or `best` for the closest. `comparison` is `one-round` or `lean`, to override
+        the choice that suits the gallery's size and links. Both give the same answers.
+        """
+        query = _query(reveal, comparison)
+        return self._identify(self._probe(probe, weights, largest_face), query)[0]
 
     def identify_many(
         self,
         probes: Templates,
         *,
         reveal: str = "ids",
+        comparison: str = "auto",
         weights: PathName | None = None,
         largest_face: bool = False,
         progress: bool = False,
     ) -> list[Identification]:
-        """`identify` for each row, photo or recording of `probes`, in one pass over the gallery."""
+        """`identify` for each row, photo or recording of `probes`; 64 share a pass."""
+        query = _query(reveal, comparison)
         intake = Intake.of(self.spec, weights, largest_face)
         rows = all_rows(self.spec, intake, probes, "probes", progress=progress)
-        return self._identify(rows, reveal)
+        return self._identify(rows, query)
 
     def verify(
         self,
@@ -200,13 +222,16 @@ class Gallery:
         require_valid(texts)
         return core.remove(texts)
 
-    def prepare(self, queries: int = 1) -> None:
+    def prepare(self, queries: int = 1, *, reveal: str = "ids", comparison: str = "auto") -> None:
         """Runs the offline phase of `queries` more searches now, so that they answer sooner.
 
-        The material stays in this object's memory, or in that of a deployed gallery's servers, and
-        any change to the gallery drops it.
+        The material serves only searches with this `reveal` and `comparison`. It stays in this
+        object's memory, or in that of a deployed gallery's servers, and any change to the gallery
+        drops it.
         """
-        self._live.prepare(positive_count(queries, "queries", UsageError))
+        self._live.prepare(
+            positive_count(queries, "queries", UsageError), *_query(reveal, comparison)
+        )
 
     @property
     def prepared(self) -> int:
@@ -272,7 +297,13 @@ class Gallery:
     def _probe(self, probe: Templates, weights: PathName | None, largest_face: bool) -> Rows:
         return one_row(self.spec, Intake.of(self.spec, weights, largest_face), probe, "probe")
 
-    def _identify(self, probes: Rows, reveal: str) -> list[Identification]:
-        choice(reveal, "reveal", _REVEALS, UsageError)
-        answers = self._live.identify(probes)
-        return [Identification(ids, Cost._from_core(cost)) for ids, cost in answers]
+    def _identify(self, probes: Rows, query: tuple[str, str | None]) -> list[Identification]:
+        return [
+            Identification(match, ids, count, Cost._from_core(cost))
+            for match, ids, count, cost in self._live.identify(probes, *query)
+        ]
+
+
+def _query(reveal: object, comparison: object) -> tuple[str, str | None]:
+    chosen = choice(comparison, "comparison", _COMPARISONS, UsageError)
+    return choice(reveal, "reveal", _REVEALS, UsageError), None if chosen == "auto" else chosen

@@ -58,19 +58,18 @@ class Cost:
 
 @dataclass(frozen=True, slots=True)
 class Identification:
-    """The answer to "who is this?". It is truthy only on a match."""
+    """The answer to "who is this?". It is truthy only on a match.
 
-    #: Each id with a matching template, once, in order of enrolment and not of likeness.
-    ids: list[str]
+    What the search did not reveal is None.
+    """
+
+    match: bool
+    #: Under `ids`, each id with a matching template, once, in order of enrolment and not of
+    #: likeness. Under `best`, the closest one alone.
+    ids: list[str] | None
+    #: Under `ids` and `count`, how many ids match.
+    count: int | None
     cost: Cost = field(repr=False, compare=False)
-
-    @property
-    def match(self) -> bool:
-        return bool(self.ids)
-
-    @property
-    def count(self) -> int:
-        return len(self.ids)
 
     def __bool__(self) -> bool:
         return self.match
@@ -105,5 +104,7 @@ class EnrollmentReport:
     skipped: int
     #: Bad items handed to `on_error`: rows, and files that could not be used at all.
     refused: int
+    #: Under `unique`, the id of each template that was left out because its owner is present.
+    duplicates: tuple[str, ...] = ()
     #: Advice to calibrate, if the gallery has now outgrown its bound.
     warning: str | None = None

@@ -33,6 +33,7 @@ _GIVEN = (
     "max_shift",
 )
 _DERIVED = ("norm_limit", "scale", "ring_bits", "comparison_bits", "rounding_bound", "record_bytes")
+_PRECISIONS = ["standard", "compact"]
 _SIMILARITIES = ("cosine", "inner-product")
 _UNBOUNDED_LENGTHS = ("inner-product", "euclidean")
 
@@ -52,6 +53,7 @@ class SpecKeywords(TypedDict, total=False):
     inverse_covariance: ArrayLike | PathName | None
     min_overlap: int | None
     max_shift: int | None
+    precision: str | None
 
 
 class Spec:
@@ -66,7 +68,10 @@ class Spec:
 
     `mahalanobis` also takes `covariance` or `inverse_covariance`, as an array or a file, and
     `masked-hamming` takes `min_overlap` in bits and `max_shift` in columns. `max_norm` promises
-    that no template is longer, which may halve the storage. A spec is immutable.
+    that no template is longer, which may halve the storage.
+
+    `precision="compact"` halves the storage and the time of a search, and rounds far more: see
+    `rounding_bound`. A spec is immutable.
     """
 
     __slots__ = ("_compiled", "_weights")
@@ -86,6 +91,7 @@ class Spec:
         inverse_covariance: ArrayLike | PathName | None = None,
         min_overlap: int | None = None,
         max_shift: int | None = None,
+        precision: str | None = None,
     ) -> None:
         self._weights = weights_path(weights)
         found = None if model is None else model_of(model, self._weights)
@@ -117,6 +123,8 @@ class Spec:
             whitening=whitening(dim, covariance, inverse_covariance) if whitened else None,
             min_overlap=optional_whole(min_overlap, "min_overlap", SpecError, least=1),
             max_shift=optional_whole(max_shift, "max_shift", SpecError, least=0),
+            compact=precision is not None
+            and choice(precision, "precision", _PRECISIONS, SpecError) == "compact",
         )
 
     @classmethod
@@ -163,6 +171,10 @@ class Spec:
         return self._compiled.max_shift
 
     @property
+    def precision(self) -> str:
+        return _PRECISIONS[self._compiled.compact]
+
+    @property
     def secret_bound(self) -> bool:
         """Whether only a deployment's dealer knows the bound. Both bounds are then None."""
         return self.min_similarity is None and self.max_distance is None
@@ -184,7 +196,7 @@ class Spec:
 
     @property
     def ring_bits(self) -> int:
-        """The size of each stored entry: 32 or 64."""
+        """The size of each stored entry: 16, 32 or 64."""
         return self._compiled.ring_bits
 
     @property
@@ -203,11 +215,15 @@ class Spec:
         return self._compiled.record_bytes
 
     def as_dict(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in (*_GIVEN, "secret_bound", *_DERIVED)}
+        return {
+            name: getattr(self, name) for name in (*_GIVEN, "precision", "secret_bound", *_DERIVED)
+        }
 
     def __repr__(self) -> str:
         given = ((name, getattr(self, name)) for name in _GIVEN)
         parts = [f"{name}={value!r}" for name, value in given if value is not None]
+        if self._compiled.compact:
+            parts.append("precision='compact'")
         return f"Spec({', '.join(parts)}{', <secret bound>' if self.secret_bound else ''})"
 
 

@@ -63,6 +63,20 @@ impl Compute {
     ) -> Result<()> {
         system::for_each(self.threads.min(bytes / BYTES_PER_THREAD), jobs, work)
     }
+
+    /// [`Self::for_each`] for jobs with results, which come in the order of the jobs.
+    pub fn map<J: Send, T: Send>(
+        self,
+        bytes: usize,
+        jobs: Vec<J>,
+        work: impl Fn(J) -> Result<T> + Sync,
+    ) -> Result<Vec<T>> {
+        let mut results: Vec<_> = jobs.iter().map(|_| None).collect();
+        self.for_each(bytes, jobs.into_iter().zip(&mut results).collect(), |(job, result)| {
+            work(job).map(|value| *result = Some(value))
+        })?;
+        Ok(results.into_iter().flatten().collect())
+    }
 }
 
 fn variable(name: &str) -> Option<String> {

@@ -174,6 +174,14 @@ impl<'a> Link<'a> {
         &mut self,
         len: usize,
     ) -> Result<(M, Bytes)> {
+        let (message, body) = self.receive_any().await?;
+        let (other, sent) = (self.route.other, body.len());
+        ensure!(sent == len, Protocol, "{other} sent {sent} bytes where {len} were due");
+        Ok((message, body))
+    }
+
+    /// Waits for a message whose body the caller must measure.
+    pub async fn receive_any<M: Message + DeserializeOwned>(&mut self) -> Result<(M, Bytes)> {
         let paused = self.meter.pause();
         let frame = self.channel.incoming.recv().await.map_err(|_| self.hung_up())?;
         drop(paused);
@@ -182,10 +190,7 @@ impl<'a> Link<'a> {
             usage.received += frame.size();
             usage.rounds += u64::from(new_round);
         });
-        let (message, body) = self.route.read(frame)?;
-        let (other, sent) = (self.route.other, body.len());
-        ensure!(sent == len, Protocol, "{other} sent {sent} bytes where {len} were due");
-        Ok((message, body))
+        self.route.read(frame)
     }
 
     /// Sends a body, and waits for the other party's of the same size.

@@ -74,6 +74,23 @@ impl<T: Pod> Secret<T> {
         secret
     }
 
+    /// A copy of `parts`, end to end.
+    pub fn concat<'a>(parts: impl IntoIterator<Item = &'a [T], IntoIter: Clone>) -> Self {
+        let parts = parts.into_iter();
+        let mut secret = Self::zeroed(parts.clone().map(<[T]>::len).sum());
+        let mut rest = &mut *secret;
+        for part in parts {
+            rest.split_off_mut(..part.len()).expect("they were measured").copy_from_slice(part);
+        }
+        secret
+    }
+
+    /// The same memory, as bytes.
+    pub fn into_bytes(mut self) -> Secret<u8> {
+        let len = std::mem::take(&mut self.len) * size_of::<T>();
+        Secret { blocks: std::mem::take(&mut self.blocks), len, values: PhantomData }
+    }
+
     /// The values as little-endian bytes.
     pub fn bytes_mut(&mut self) -> &mut [u8] {
         bytemuck::cast_slice_mut(self)

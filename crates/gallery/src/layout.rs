@@ -2,7 +2,7 @@
 //!
 //! Each template gets the next *slot* when it is enrolled, and keeps it for good. Templates
 //! that were masked together form a *batch*. A search sees the templates that remain as *rows*,
-//! numbered without gaps, and works through them in *chunks*.
+//! numbered without gaps.
 
 use std::ops::Range;
 
@@ -10,12 +10,8 @@ use serde::{Deserialize, Serialize};
 use veilmatch_base::codec::{Digest, digest};
 use veilmatch_base::{Nonce, Result, ensure};
 
-/// Rows in a chunk, which is one thread's job and one message of keys.
-pub const CHUNK_ROWS: usize = 4096;
 /// The most templates that a gallery can take in over its life.
 pub const MAX_SLOTS: u64 = 1 << 32;
-/// Products of a probe and a row that a party holds at once; it bounds the party's memory.
-const STRETCH_PAIRS: usize = 1 << 22;
 
 /// Neighbouring templates of one batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -95,6 +91,13 @@ impl Layout {
         (index, row + self.runs[index].len as usize - self.ends[index])
     }
 
+    /// The row of the template in `slot`, if there is one.
+    pub fn row_of(&self, slot: u64) -> Option<usize> {
+        let index = self.runs.partition_point(|run| run.slots().end <= slot);
+        let run = self.runs.get(index).filter(|run| run.first_slot <= slot)?;
+        Some(self.ends[index] - (run.slots().end - slot) as usize)
+    }
+
     /// The runs that make up `rows`, cut to at most `max_len`, each with its place in `rows`.
     pub fn tiles(&self, rows: Range<usize>, max_len: usize) -> impl Iterator<Item = (usize, Run)> {
         let mut row = rows.start;
@@ -107,39 +110,4 @@ impl Layout {
             Some((place, run.part(first_slot..first_slot + len as u64)))
         })
     }
-}
-
-/// Consecutive rows of a layout.
-#[derive(Clone)]
-pub struct Chunk {
-    pub index: u64,
-    pub rows: Range<usize>,
-}
-
-impl Chunk {
-    /// The bytes that hold one bit for each row.
-    pub fn bit_bytes(&self) -> usize {
-        self.rows.len().div_ceil(8)
-    }
-}
-
-/// All chunks of `rows` rows, in order.
-pub fn chunks(rows: usize) -> Vec<Chunk> {
-    let chunk = |(index, start)| Chunk { index, rows: start..rows.min(start + CHUNK_ROWS) };
-    (0..).zip((0..rows).step_by(CHUNK_ROWS)).map(chunk).collect()
-}
-
-/// As many chunks at a time as a party may hold the products of, for this many probes.
-pub fn stretches(chunks: &[Chunk], probes: usize) -> impl Iterator<Item = &[Chunk]> {
-    chunks.chunks((STRETCH_PAIRS / CHUNK_ROWS / probes).max(1))
-}
-
-/// The rows in these chunks.
-pub fn rows_in(chunks: &[Chunk]) -> usize {
-    chunks.iter().map(|chunk| chunk.rows.len()).sum()
-}
-
-/// Each chunk with each probe, in the order in which scores, keys and result bits all lie.
-pub fn cells(chunks: &[Chunk], probes: usize) -> impl Iterator<Item = (&Chunk, usize)> {
-    chunks.iter().flat_map(move |chunk| (0..probes).map(move |probe| (chunk, probe)))
 }

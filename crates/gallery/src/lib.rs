@@ -15,16 +15,21 @@
 //!
 //! Nothing here does I/O. A [`Transport`] carries the messages and a [`Store`] keeps the shares.
 
-mod arena;
+mod carpool;
+mod circuit;
 mod client;
 mod dealer;
 mod ids;
 mod layout;
 mod messages;
+mod owners;
+mod query;
 mod record;
 mod server;
 mod setup;
+mod shape;
 mod storage;
+mod sweep;
 
 pub use client::{
     Access, Client, Costs, Enrollment, Identified, Summary, Transport, Verified, split_probe,
@@ -33,8 +38,10 @@ pub use dealer::{Dealer, DealerKey};
 pub use ids::{IdFault, Ids, MAX_ID_BYTES};
 pub use layout::Run;
 pub use messages::{Existing, Known, Operation};
+pub use query::{Network, Query, Reveal};
 pub use record::record_bytes;
 pub use server::{Incoming, Server, Verdict};
 pub use setup::Setup;
 pub use storage::{Change, Reading, Records, Standing, State, Store};
 pub use veilmatch_mpc::Side;
+pub use veilmatch_mpc::gates::Comparison;

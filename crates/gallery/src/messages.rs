@@ -4,20 +4,28 @@ use serde::{Deserialize, Serialize};
 use veilmatch_base::codec::{Digest, digest};
 use veilmatch_base::{Cost, Message, Nonce};
 use veilmatch_mpc::Seed;
-use veilmatch_template::Bound;
+use veilmatch_mpc::gates::Comparison;
+use veilmatch_template::{Bound, Spec};
 
+use crate::query::{Plan, Query};
+use crate::shape::Shape;
 use crate::{Ids, Run, Standing, State};
 
-/// The most probes in one request.
-pub const MAX_PROBES: usize = 256;
+/// The most probes in one request. More would gain nothing: by then the multiplier sets the pace.
+const MAX_PROBES: usize = 64;
 /// The most templates, or ids to look up, in one request.
 pub const MAX_IDS: usize = 1 << 13;
 /// The most words of templates or probes in one request.
 pub const MAX_WORDS: usize = 1 << 20;
 
-/// The most templates or probes in one request.
-pub fn max_rows(dim: usize) -> usize {
-    MAX_IDS.min(MAX_WORDS / (dim + 1))
+/// The most templates in one request.
+pub fn max_rows(spec: &Spec) -> usize {
+    MAX_IDS.min(MAX_WORDS / (Shape::of(spec).width() + 1))
+}
+
+/// The most probes in one request.
+pub fn max_probes(spec: &Spec) -> usize {
+    MAX_PROBES.min(max_rows(spec))
 }
 
 /// What to do with an id that is enrolled already.
@@ -48,7 +56,7 @@ pub struct Request {
 
 /// The commitment to one server's share.
 pub fn commit(operation: &Operation, salt: &Seed, share: &Option<Seed>, body: &[u8]) -> Digest {
-    if !matches!(operation, Operation::Identify { .. } | Operation::Verify { .. }) {
+    if operation.probes() == 0 {
         return Digest::default();
     }
     digest("veilmatch gallery share", &(salt, share, blake3::hash(body).as_bytes()))
@@ -67,9 +75,9 @@ pub enum Operation {
     /// Says which of these ids are enrolled.
     Contains(Ids),
     /// Adds to the stock of dealt searches.
-    Prepare { known: Known, queries: u64 },
+    Prepare { known: Option<Known>, query: Query, queries: u64 },
     /// 1:N.
-    Identify { known: Known, probes: u32 },
+    Identify { known: Known, query: Query, probes: u32 },
     /// 1:1.
     Verify { id: String },
     /// Starts a change. To the servers themselves it is a summary.
@@ -86,6 +94,8 @@ pub enum Operation {
     Settle { change: Nonce },
     /// Ends a change by replacing the bound.
     SetBound { change: Nonce, bound: Bound },
+    /// Says of each probe whether it matches another id than its own, enrolled or staged.
+    Screen { change: Nonce, staged: u64, ids: Ids },
 }
 
 impl Operation {
@@ -98,8 +108,19 @@ impl Operation {
             | Self::Enroll { change, .. }
             | Self::Remove { change, .. }
             | Self::SetBound { change, .. }
+            | Self::Screen { change, .. }
             | Self::Settle { change } => Some(change),
             _ => None,
+        }
+    }
+
+    /// How many probes it compares.
+    pub fn probes(&self) -> u64 {
+        match self {
+            Self::Identify { probes, .. } => (*probes).into(),
+            Self::Screen { ids, .. } => ids.len() as u64,
+            Self::Verify { .. } => 1,
+            _ => 0,
         }
     }
 
@@ -119,7 +140,7 @@ pub struct Known {
     pub(crate) next_slot: u64,
 }
 
-/// From each server to the client. After a search the body is its share of one bit for each row.
+/// From each server to the client. After a search the body is its share of each probe's answer.
 #[derive(Serialize, Deserialize)]
 pub struct Reply {
     /// A request that is sent again may be run again. Shares from two runs do not go together.
@@ -150,8 +171,15 @@ pub enum Facts {
 pub struct Hello {
     pub request: Digest,
     pub standing: Standing,
-    /// The rows that a search is about to read.
-    pub layout: Digest,
+    /// The rows that a search is about to read, and all else that it takes from the catalogue.
+    pub catalogue: Digest,
+    pub terms: Terms,
+}
+
+/// How a search is to run: as A proposes, and then as B accepts.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Terms {
+    pub comparison: Option<Comparison>,
     /// The prepared searches that A has taken from its stock, or those of them that B had too.
     pub tickets: Vec<Nonce>,
 }
@@ -160,11 +188,11 @@ pub struct Hello {
 #[derive(Serialize, Deserialize)]
 pub struct MaskedVectors;
 
-/// Between the servers. The body is a share of scores, under the sender's masks.
+/// Between the servers. The body is one round of a circuit, all of it under the sender's masks.
 #[derive(Serialize, Deserialize)]
-pub struct MaskedScores;
+pub struct MaskedShares;
 
-/// Between the servers. The body is a share of a verification's bits.
+/// Between the servers. The body is a share of a verification's decision.
 #[derive(Serialize, Deserialize)]
 pub struct MatchShares;
 
@@ -182,7 +210,7 @@ pub struct Order {
 #[derive(PartialEq, Serialize, Deserialize)]
 pub enum Goods {
     TemplateMasks { templates: u32 },
-    Searches { runs: Vec<Run>, searches: u32 },
+    Searches { runs: Vec<Run>, merges: Vec<u32>, bound: Option<Bound>, plan: Plan, searches: u32 },
     Refresh { runs: Vec<Run> },
 }
 
@@ -194,15 +222,19 @@ pub struct TemplateMasks {
     pub seed: Option<Seed>,
 }
 
-/// From the dealer: for each search, its ticket and this server's seed. [`Keys`] follow.
+/// From the dealer: for each search, its ticket and this server's seed. The tapes follow.
 #[derive(Serialize, Deserialize)]
 pub struct Seeds<S = Seed>(pub Vec<(Nonce, S)>);
 
-/// From the dealer. The body is the comparison keys for one chunk of one search.
+/// From the dealer. The body is the comparison keys of one tape.
 #[derive(Serialize, Deserialize)]
 pub struct Keys;
 
-/// From the dealer, after the last keys: what they cost it.
+/// From the dealer to B. The body is the corrections of one tape.
+#[derive(Serialize, Deserialize)]
+pub struct Corrections;
+
+/// From the dealer, after the last tape: what they cost it.
 #[derive(Serialize, Deserialize)]
 pub struct Bill(pub Cost);
 
@@ -217,13 +249,14 @@ tags!(
     Reply = 2,
     Hello = 3,
     MaskedVectors = 4,
-    MaskedScores = 5,
+    MaskedShares = 5,
     Vote = 6,
     Order = 7,
     TemplateMasks = 8,
     Keys = 9,
     Bill = 10,
-    MatchShares = 12
+    MatchShares = 12,
+    Corrections = 13
 );
 
 /// The dealer lends its seeds to the message, as a seed cannot be copied.

@@ -10,13 +10,14 @@ use veilmatch_kernels::{Backend, Rows, Word};
 use veilmatch_mpc::{Seed, Side};
 use veilmatch_template::Spec;
 
+use crate::shape::Shape;
 use crate::{Records, Run, Setup, Store};
 
 const CHECKSUM_BYTES: usize = 8;
 
 /// What each server stores for one template, its id aside.
 pub fn record_bytes(spec: &Spec) -> usize {
-    (spec.dim() + 1) * spec.encoding().ring.bits() as usize / 8 + CHECKSUM_BYTES
+    (Shape::of(spec).width() + 1) * spec.encoding().ring.bits() as usize / 8 + CHECKSUM_BYTES
 }
 
 /// Writes and checks one server's records.
@@ -28,7 +29,8 @@ pub struct RecordFormat {
 
 impl RecordFormat {
     pub fn new(setup: &Setup, side: Side) -> Self {
-        let entry_bytes = setup.spec.dim() * setup.spec.encoding().ring.bits() as usize / 8;
+        let entry_bytes =
+            Shape::of(&setup.spec).width() * setup.spec.encoding().ring.bits() as usize / 8;
         let purpose = blake3::derive_key("veilmatch gallery record checksum", &setup.gallery.0);
         let key = Seed::derive(&purpose, &[side as u8]);
         let key = key.expand(Backend::best(), 0, 2 * entry_bytes.div_ceil(8)).to_vec();

@@ -44,7 +44,7 @@ macro_rules! in_ring {
     ($spec:expr, $word:ident => $body:expr) => {
         match $spec.encoding().ring {
             veilmatch_template::Ring::Bits16 => {
-                type $word = u32;
+                type $word = u16;
                 $body
             }
             veilmatch_template::Ring::Bits32 => {

@@ -1,6 +1,6 @@
 //! Each kernel on each backend, from memory, on one thread: `cargo bench -p veilmatch-kernels`.
 
-use veilmatch_kernels::system::{Buffer, cpu_time};
+use veilmatch_kernels::system::cpu_time;
 use veilmatch_kernels::{Backend, Rows, Tree};
 
 const RECORDS: usize = 1 << 19;
@@ -16,8 +16,8 @@ fn report(backend: Backend, what: &str, mut run: impl FnMut()) {
     println!("{:9} {what:28} {:7.1} ns a record", backend.name(), best as f64 / RECORDS as f64);
 }
 
-fn main() -> std::io::Result<()> {
-    let mut memory = Buffer::new(RECORDS * (4 * 512 + 12))?;
+fn main() {
+    let mut memory = vec![0; RECORDS * (4 * 512 + 12)];
     Backend::best().keystream(&[1; 16], 0, 0, &mut memory);
     let (mut products, mut checksums) = (vec![0u32; CHUNK], vec![0; CHUNK]);
     let tree = Tree { bits: 31, hash_key: [2; 16] };
@@ -34,6 +34,25 @@ fn main() -> std::io::Result<()> {
                 }
             });
         }
+        let (vector, mut many) = (vec![3u32; 512], vec![0; 64 * 96]);
+        let mut many: Vec<_> = many.chunks_mut(96).collect();
+        report(backend, "product, 512-d, one of 64", || {
+            for tile in memory[..RECORDS / 64 * 2060].chunks(96 * 2060) {
+                backend.matrix_product(
+                    Rows::new(tile, 2060, 2048),
+                    &[&vector[..]; 64],
+                    &mut many,
+                    0,
+                );
+            }
+        });
+        report(backend, "512 multiply-adds, the limit", || {
+            backend.spin_multiplier(RECORDS * 512 / backend.spin_multiplier(1));
+        });
+        let mut planes = vec![0; CHUNK / 2];
+        report(backend, "bit planes of 32 bits", || {
+            (0..RECORDS / CHUNK).for_each(|_| backend.bit_planes(&products, &mut planes));
+        });
         report(backend, "keystream, 128 words", || {
             (0..RECORDS / 32).for_each(|_| backend.keystream(&[1; 16], 0, 0, &mut memory[..16384]));
         });
@@ -48,5 +67,4 @@ fn main() -> std::io::Result<()> {
             }
         });
     }
-    Ok(())
 }

@@ -6,6 +6,8 @@
 
 mod backend;
 mod keystream;
+mod matrix;
+mod planes;
 mod product;
 pub mod reference;
 mod simd;

@@ -17,23 +17,36 @@ const PREFETCH_BYTES: usize = 768;
 pub struct Rows<'a> {
     bytes: &'a [u8],
     stride: usize,
+    skip: usize,
     len: usize,
 }
 
 impl<'a> Rows<'a> {
     /// Panics unless `bytes` holds whole strides and a row fits its stride.
     pub fn new(bytes: &'a [u8], stride: usize, len: usize) -> Self {
-        assert!(len <= stride && len.is_multiple_of(4) && bytes.len().is_multiple_of(stride));
-        Self { bytes, stride, len }
+        assert!(len <= stride && len.is_multiple_of(2) && bytes.len().is_multiple_of(stride));
+        Self { bytes, stride, skip: 0, len }
     }
 
-    fn count(&self) -> usize {
+    /// One of `parts` equal parts of each row.
+    pub fn part(self, index: usize, parts: usize) -> Self {
+        assert!(index < parts && self.len.is_multiple_of(parts));
+        Self { skip: self.skip + index * (self.len / parts), len: self.len / parts, ..self }
+    }
+
+    #[inline(always)]
+    pub(crate) fn row_bytes(&self) -> usize {
+        self.len
+    }
+
+    /// How many rows there are.
+    pub fn count(&self) -> usize {
         self.bytes.len() / self.stride
     }
 
     #[inline(always)]
-    fn row(&self, index: usize) -> &'a [u8] {
-        &self.bytes[index * self.stride..][..self.len]
+    pub(crate) fn row(&self, index: usize) -> &'a [u8] {
+        &self.bytes[index * self.stride + self.skip..][..self.len]
     }
 }
 
@@ -127,12 +140,8 @@ impl<W: Word, const PRODUCT: bool, const CHECKSUM: bool> Scan<'_, W, PRODUCT, CH
         for n in 0..N {
             let (index, tail) = (first + n * spacing, &rows[n][body..]);
             if PRODUCT {
-                let sum = match W::BYTES {
-                    4 => simd.sum32(products[n]).into(),
-                    _ => simd.sum64(products[n]),
-                };
                 let rest = reference::product(tail, &self.vector[body / W::BYTES..]);
-                self.products[index] = W::wrap(sum as i64).plus(rest);
+                self.products[index] = total::<S, W>(simd, products[n]).plus(rest);
             }
             if CHECKSUM {
                 let rest = reference::checksum(tail, &self.key[body / 4..]);
@@ -142,14 +151,23 @@ impl<W: Word, const PRODUCT: bool, const CHECKSUM: bool> Scan<'_, W, PRODUCT, CH
     }
 }
 
-/// `sum + a * b`, in lanes of one word.
+/// The sum of what [`multiply_add`] has gathered.
 #[inline(always)]
-fn multiply_add<S: Simd, W: Word>(
+pub(crate) fn total<S: Simd, W: Word>(simd: S, sums: S::Vector) -> W {
+    W::wrap(if W::BYTES == 8 { simd.sum64(sums) as i64 } else { simd.sum32(sums).into() })
+}
+
+/// `sum + a * b`, in lanes of one word, or of two 16-bit ones.
+#[inline(always)]
+pub(crate) fn multiply_add<S: Simd, W: Word>(
     simd: S,
     sum: S::Vector,
     a: S::Vector,
     b: S::Vector,
 ) -> S::Vector {
+    if W::BYTES == 2 {
+        return simd.add32(sum, simd.mul_pairs16(a, b));
+    }
     if W::BYTES == 4 {
         return simd.add32(sum, simd.mul32(a, b));
     }

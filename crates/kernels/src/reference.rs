@@ -39,12 +39,24 @@ pub fn product<W: Word>(row: &[u8], vector: &[W]) -> W {
     W::decode(row).zip(vector).fold(W::default(), |sum, (a, &b)| sum.plus(a.times(b)))
 }
 
-/// NH: the sum of the full products of neighbouring keyed words. A zero completes the last pair.
+/// NH: the sum of the full products of neighbouring keyed words. Zeros complete the last pair.
 #[inline(always)]
 pub fn checksum(row: &[u8], key: &[u32]) -> u64 {
-    let mut words = u32::decode(row);
+    let mut words = row
+        .chunks(4)
+        .map(|bytes| bytes.iter().rev().fold(0, |word, &byte| word << 8 | u32::from(byte)));
     let mut keyed = |key: u32| u64::from(key.wrapping_add(words.next().unwrap_or(0)));
     key.chunks_exact(2).fold(0, |sum, key| sum.wrapping_add(keyed(key[0]) * keyed(key[1])))
+}
+
+/// See [`crate::Backend::bit_planes`].
+pub fn bit_planes<W: Word>(values: &[W], planes: usize) -> Vec<u64> {
+    let block = |plane: usize, values: &[W]| {
+        values.iter().rev().fold(0, |bits, value| bits << 1 | value.widen() >> plane & 1)
+    };
+    (0..planes)
+        .flat_map(|plane| values.chunks(64).map(move |values| block(plane, values)))
+        .collect()
 }
 
 /// The circular correlation robust hash of Guo, Katz, Wang and Yu (S&P 2020): `AES(m) + m`, where

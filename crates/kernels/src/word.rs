@@ -5,7 +5,7 @@ use std::fmt::Debug;
 use bytemuck::Pod;
 use zeroize::DefaultIsZeroes;
 
-/// An element of the integers modulo 2^32 or 2^64. All arithmetic wraps.
+/// An element of the integers modulo 2^16, 2^32 or 2^64. All arithmetic wraps.
 pub trait Word: Pod + DefaultIsZeroes + Eq + Debug + Send + Sync + sealed::Sealed {
     /// The size of one word.
     const BYTES: usize = size_of::<Self>();
@@ -61,5 +61,6 @@ macro_rules! impl_word {
     };
 }
 
+impl_word!(u16);
 impl_word!(u32);
 impl_word!(u64);

@@ -75,6 +75,7 @@ fn products_and_checksums<W: Word>() {
 
 #[test]
 fn products_and_checksums_equal_the_reference_in_32_bits() {
+    products_and_checksums::<u16>();
     products_and_checksums::<u32>();
 }
 
@@ -138,4 +139,69 @@ fn trees_equal_the_reference_and_compare() {
             }
         }
     }
+}
+
+fn matrix_products<W: Word>() {
+    let mut rng = StdRng::seed_from_u64(5);
+    for (dim, count, vectors) in
+        [(1, 1, 1), (7, 0, 2), (33, 4, 3), (128, 8, 5), (513, 3, 10), (2100, 7, 4)]
+    {
+        let (len, stride) = (dim * W::BYTES, 2 * dim * W::BYTES + 7);
+        let bytes = &random::<u8>(&mut rng, count * stride + 1)[1..];
+        let vectors: Vec<_> = (0..vectors).map(|_| random::<W>(&mut rng, dim)).collect();
+        let vectors: Vec<_> = vectors.iter().map(Vec::as_slice).collect();
+        let old = random::<W>(&mut rng, count + 2);
+        let expected = |vector: &&[W]| {
+            let products =
+                bytes.chunks(stride).map(|row| reference::product(&row[len..2 * len], vector));
+            [old[0]].into_iter().chain(products).chain([old[count + 1]]).collect::<Vec<_>>()
+        };
+        for backend in Backend::available() {
+            let mut products = vec![old.clone(); vectors.len()];
+            let mut outputs: Vec<_> = products.iter_mut().map(Vec::as_mut_slice).collect();
+            backend.matrix_product(
+                Rows::new(bytes, stride, 2 * len).part(1, 2),
+                &vectors,
+                &mut outputs,
+                1,
+            );
+            assert_eq!(
+                products,
+                vectors.iter().map(expected).collect::<Vec<_>>(),
+                "{backend:?}, {count} x {dim}"
+            );
+        }
+    }
+}
+
+#[test]
+fn matrix_products_equal_the_reference() {
+    matrix_products::<u16>();
+    matrix_products::<u32>();
+    matrix_products::<u64>();
+}
+
+fn bit_planes<W: Word>() {
+    let mut rng = StdRng::seed_from_u64(6);
+    for len in [1, 63, 64, 65, 256, 257, 700] {
+        for count in [1, 7, 8 * W::BYTES] {
+            let values = random::<W>(&mut rng, len);
+            for backend in Backend::available() {
+                let mut planes = random(&mut rng, count * len.div_ceil(64));
+                backend.bit_planes(&values, &mut planes);
+                assert_eq!(
+                    planes,
+                    reference::bit_planes(&values, count),
+                    "{backend:?}, {len} values"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn bit_planes_equal_the_reference() {
+    bit_planes::<u16>();
+    bit_planes::<u32>();
+    bit_planes::<u64>();
 }

@@ -1,5 +1,6 @@
-//! Building blocks for two servers and a dealer: seeds, additive shares and a comparison.
+//! Building blocks for two servers and a dealer: seeds, additive shares, and gates on them.
 
+pub mod gates;
 mod seed;
 pub mod share;
 mod sign;

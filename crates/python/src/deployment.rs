@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
-use veilmatch::{Permission, admin};
+use veilmatch::{Permission, Reveal, admin};
 
 use crate::convert::{Rows, detached, with_entries};
 use crate::spec::Spec;
@@ -95,7 +95,7 @@ fn client_init(py: Python, folder: PathBuf, deployment: PathBuf) -> PyResult<Str
 }
 
 #[pyfunction]
-#[pyo3(signature = (config, certificate, name, roles, budget))]
+#[pyo3(signature = (config, certificate, name, roles, budget, reveals))]
 fn client_add(
     py: Python,
     config: PathBuf,
@@ -103,10 +103,14 @@ fn client_add(
     name: &str,
     roles: Vec<String>,
     budget: Option<u64>,
+    reveals: Option<Vec<String>>,
 ) -> PyResult<()> {
     detached(py, || {
         let roles = roles.iter().map(|role| role.parse()).collect::<Result<Vec<_>, _>>()?;
-        admin::client_add(&config, &certificate, name, &roles, budget)
+        let reveals = reveals.map_or(Ok(Reveal::ALL.into()), |names| {
+            names.iter().map(|name| name.parse()).collect::<Result<Vec<_>, _>>()
+        })?;
+        admin::client_add(&config, &certificate, name, &roles, &reveals, budget)
     })
 }
 
@@ -123,6 +127,10 @@ fn client_list(py: Python<'_>, config: PathBuf) -> PyResult<Vec<Bound<'_, PyDict
         entry.set_item(
             "roles",
             client.permissions.into_iter().map(Permission::name).collect::<Vec<_>>(),
+        )?;
+        entry.set_item(
+            "reveals",
+            client.reveals.into_iter().map(Reveal::name).collect::<Vec<_>>(),
         )?;
         entry.set_item("budget", client.budget)?;
         entry.set_item("used", client.used)?;

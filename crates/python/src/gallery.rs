@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
-use veilmatch::{Bound, Costs, Error, ErrorKind, Existing, Usage};
+use veilmatch::{Bound, Costs, Error, ErrorKind, Existing, Query, Reveal, Usage};
 
 use crate::convert::{Rows, count, detached, with_entries};
 use crate::spec::Spec;
@@ -20,6 +20,13 @@ fn tuples(costs: Costs) -> CostTuples {
         |usage: Usage| (usage.cpu_nanos as f64 / 1e9, usage.sent, usage.received, usage.rounds);
     [costs.client, costs.server_a, costs.server_b, costs.dealer]
         .map(|cost| (tuple(cost.online), tuple(cost.offline)))
+}
+
+/// Whether anyone matches, who, how many, and the cost.
+type Found = (bool, Option<Vec<String>>, Option<u64>, CostTuples);
+
+fn query(reveal: &str, comparison: Option<&str>) -> veilmatch::Result<Query> {
+    Ok(Query::from(reveal.parse::<Reveal>()?).comparison(comparison.map(str::parse).transpose()?))
 }
 
 #[pyclass(frozen, module = "veilmatch._core")]
@@ -92,17 +99,39 @@ impl Gallery {
         detached(py, || self.0.remove(&ids))
     }
 
-    fn prepare(&self, py: Python, queries: i64) -> PyResult<()> {
-        detached(py, || self.0.prepare(count(queries) as u64))
+    fn prepare(
+        &self,
+        py: Python,
+        queries: i64,
+        reveal: &str,
+        comparison: Option<&str>,
+    ) -> PyResult<()> {
+        detached(py, || self.0.prepare(count(queries) as u64, query(reveal, comparison)?))
     }
 
-    fn identify(&self, py: Python, probes: Rows) -> PyResult<Vec<(Vec<String>, CostTuples)>> {
+    fn identify(
+        &self,
+        py: Python,
+        probes: Rows,
+        reveal: &str,
+        comparison: Option<&str>,
+    ) -> PyResult<Vec<Found>> {
         let found = with_entries!(
             probes,
             self.0.spec().dim(),
-            detached(py, || self.0.identify_many(probes))
+            detached(py, || self.0.identify_many(probes, query(reveal, comparison)?))
         )?;
-        Ok(found.into_iter().map(|found| (found.ids, tuples(found.costs))).collect())
+        Ok(found
+            .into_iter()
+            .map(|found| {
+                (
+                    found.matched,
+                    matches!(reveal, "ids" | "best").then_some(found.ids),
+                    found.count,
+                    tuples(found.costs),
+                )
+            })
+            .collect())
     }
 
     fn verify(&self, py: Python, id: &str, probe: Rows) -> PyResult<(bool, CostTuples)> {
@@ -154,6 +183,14 @@ impl Enrollment {
             rows,
             self.dim,
             detached(py, || self.open.lock().as_mut().ok_or_else(ended)?.add(&ids, rows))
+        )
+    }
+
+    fn add_unique(&self, py: Python, ids: Vec<PyBackedStr>, rows: Rows) -> PyResult<Vec<usize>> {
+        with_entries!(
+            rows,
+            self.dim,
+            detached(py, || self.open.lock().as_mut().ok_or_else(ended)?.add_unique(&ids, rows))
         )
     }
 

@@ -27,6 +27,11 @@ fn kernels() -> Vec<&'static str> {
 }
 
 #[pyfunction]
+fn spin_multiplier(py: Python, steps: usize) -> PyResult<usize> {
+    detached(py, || Ok(Compute::current()?.backend.spin_multiplier(steps)))
+}
+
+#[pyfunction]
 fn threads(py: Python) -> PyResult<usize> {
     Ok(detached(py, Compute::current)?.threads)
 }
@@ -53,6 +58,7 @@ fn _core(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(id_faults, module)?)?;
     module.add_function(wrap_pyfunction!(kernel, module)?)?;
     module.add_function(wrap_pyfunction!(kernels, module)?)?;
+    module.add_function(wrap_pyfunction!(spin_multiplier, module)?)?;
     module.add_function(wrap_pyfunction!(threads, module)?)?;
     module.add_function(wrap_pyfunction!(configure, module)?)
 }

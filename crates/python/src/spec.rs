@@ -1,8 +1,10 @@
 //! A spec, and the plaintext operations that go with it.
 
+use std::time::Duration;
+
 use numpy::{IntoPyArray, PyArray1, PyArray2, PyArrayMethods, PyReadonlyArray2};
 use pyo3::prelude::*;
-use veilmatch::Precision;
+use veilmatch::{Network, Precision, Reveal};
 
 use crate::convert::{Rows, count, detached, entries, with_entries};
 
@@ -139,6 +141,11 @@ impl Spec {
         )?;
         let shape = [integers.len() / self.dim(), self.dim()];
         integers.into_pyarray(py).reshape(shape)
+    }
+
+    fn comparison(&self, rows: usize, latency: f64, bits_per_second: f64) -> &'static str {
+        let network = Network { latency: Duration::from_secs_f64(latency), bits_per_second };
+        network.choose(&self.0, rows, Reveal::Ids).name()
     }
 
     fn best(&self, py: Python, probe: Rows, templates: Rows) -> PyResult<Option<usize>> {

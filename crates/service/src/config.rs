@@ -139,6 +139,10 @@ config! {
     challenge_seconds = 120 in 1..=1_000_000_000_000,
     /// An enrolment that is silent for this long may be undone.
     lease_seconds = 30 in 1..=1_000_000_000_000,
+    /// Milliseconds from one server to the other, by which server A chooses the comparison.
+    link_latency_ms = 1 in 0..=10_000,
+    /// Megabits a second from the dealer to a server, for the same choice.
+    link_mbit = 1000 in 1..=10_000_000,
     /// Requests that are computed at once.
     max_running = 16 in 1..=256,
     /// Requests that wait for their turn; more are refused.

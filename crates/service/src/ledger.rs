@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use rusqlite::{Connection, OpenFlags, OptionalExtension, Row, TransactionBehavior, params};
 use veilmatch_base::codec::{Digest, FORMAT_VERSION};
 use veilmatch_base::{Error, ErrorKind, Nonce, Result, bail, ensure};
+use veilmatch_gallery::Reveal;
 use veilmatch_store::files::{self, At};
 
 /// For how long a request may be sent again without charge, and how often it may be run meanwhile.
@@ -20,7 +21,7 @@ const MAX_RUNS: i64 = 32;
 const SCHEMA: &str = "
     CREATE TABLE clients (
         fingerprint TEXT PRIMARY KEY, name TEXT NOT NULL, permissions INTEGER NOT NULL,
-        budget INTEGER, revoked INTEGER NOT NULL DEFAULT 0,
+        reveals INTEGER NOT NULL, budget INTEGER, revoked INTEGER NOT NULL DEFAULT 0,
         since INTEGER NOT NULL DEFAULT 0, used INTEGER NOT NULL DEFAULT 0
     ) STRICT;
     CREATE TABLE requests (
@@ -41,7 +42,7 @@ pub enum Permission {
     Enrol,
     /// To enrol any number, and to remove.
     Import,
-    /// To check, refresh and unlock.
+    /// To check, refresh, unlock and change the bound.
     Admin,
     /// To verify, but not to search, which the limit on failures cannot see.
     Verify,
@@ -81,6 +82,8 @@ pub struct Credential {
     pub name: String,
     /// Its roles.
     pub permissions: Vec<Permission>,
+    /// The answers that its searches may ask for.
+    pub reveals: Vec<Reveal>,
     /// Its own budget, if it has one.
     pub budget: Option<u64>,
     /// Whether it is refused.
@@ -151,6 +154,7 @@ impl Ledger {
         fingerprint: &str,
         name: &str,
         permissions: &[Permission],
+        reveals: &[Reveal],
         budget: Option<u64>,
     ) -> Result<()> {
         for old in self.credentials()? {
@@ -168,11 +172,14 @@ impl Ledger {
             );
         }
         let bits = permissions.iter().fold(0, |bits, &role| bits | 1 << role as u8);
+        let reveals = reveals.iter().fold(0, |bits, &reveal| bits | 1 << reveal as u8);
         let budget = budget.map(|budget| i64::try_from(budget).unwrap_or(i64::MAX));
         let sql =
-            "INSERT INTO clients (fingerprint, name, permissions, budget) VALUES (?1, ?2, ?3, ?4)
-                   ON CONFLICT DO UPDATE SET permissions = ?3, budget = ?4";
-        self.write(|db| db.execute(sql, params![fingerprint, name, bits, budget]).map(|_| Ok(())))
+            "INSERT INTO clients (fingerprint, name, permissions, budget, reveals) VALUES (?1, ?2, ?3, ?4, ?5)
+                   ON CONFLICT DO UPDATE SET permissions = ?3, budget = ?4, reveals = ?5";
+        self.write(|db| {
+            db.execute(sql, params![fingerprint, name, bits, budget, reveals]).map(|_| Ok(()))
+        })
     }
 
     pub fn revoke(&self, name: &str) -> Result<()> {
@@ -338,13 +345,17 @@ pub fn conflict() -> Error {
 }
 
 fn credential(row: &Row) -> rusqlite::Result<Credential> {
-    let bits: u8 = row.get("permissions")?;
+    let (bits, reveals): (u8, u8) = (row.get("permissions")?, row.get("reveals")?);
     Ok(Credential {
         fingerprint: row.get("fingerprint")?,
         name: row.get("name")?,
         permissions: Permission::ALL
             .into_iter()
             .filter(|&role| bits >> role as u8 & 1 == 1)
+            .collect(),
+        reveals: Reveal::ALL
+            .into_iter()
+            .filter(|&reveal| reveals >> reveal as u8 & 1 == 1)
             .collect(),
         budget: row.get::<_, Option<i64>>("budget")?.map(|budget| budget.max(0) as u64),
         revoked: row.get("revoked")?,
@@ -377,7 +388,7 @@ mod tests {
         let path = folder.path().join("ledger.db");
         Ledger::create(&path).unwrap();
         let ledger = Ledger::open(&path).unwrap();
-        ledger.add("key", "app", &[Permission::Query], None).unwrap();
+        ledger.add("key", "app", &[Permission::Query], &Reveal::ALL, None).unwrap();
         let client = ledger.find("key").unwrap().unwrap();
         (ledger, client, folder)
     }

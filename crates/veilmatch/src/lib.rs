@@ -25,8 +25,8 @@ use std::path::Path;
 pub use veilmatch_base::codec::FORMAT_VERSION;
 pub use veilmatch_base::{Compute, Cost, Error, ErrorKind, Result, Usage};
 pub use veilmatch_gallery::{
-    Client, Costs, Enrollment, Existing, IdFault, Identified, MAX_ID_BYTES, Summary, Verified,
-    record_bytes,
+    Client, Comparison, Costs, Enrollment, Existing, IdFault, Identified, MAX_ID_BYTES, Network,
+    Query, Reveal, Summary, Verified, record_bytes,
 };
 pub use veilmatch_kernels::Backend;
 pub use veilmatch_service::{Credential, Permission, Role, Sealer, admin, serve};

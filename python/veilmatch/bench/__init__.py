@@ -1,4 +1,7 @@
-"""`veilmatch bench`: private search beside its peers, timed in one run on this machine."""
+"""`veilmatch bench`: private search beside its peers, timed in one run on this machine.
+
+Each suite is a module with `measure(records, dim, folder)` and `render(figures)`.
+"""
 
 import json
 import os
@@ -6,53 +9,92 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 from .. import _core
+from .._arguments import choice
+from .._extras import require
 from .._progress import progress_bar
 from .._text import byte_size
-from ..errors import Error, LimitError, StorageError
+from ..errors import Error, LimitError, StorageError, UsageError
 from ..spec import Spec
-from .report import Figures, render, render_deployed
 
 MIN_RECORDS = 100
 
-# The libraries read these when they load, which is why each dimension gets a new process.
+# The libraries read these when they load, which is why each measurement gets a new process.
 _ONE_THREAD = dict.fromkeys(
     ["VEILMATCH_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"], "1"
 )
 
 
+@dataclass(frozen=True)
+class _Suite:
+    records: int
+    dims: list[int]
+    #: The room that it needs, in copies of the templates as float32.
+    disk: float
+    memory: float
+
+
+_SUITES = {
+    "single": _Suite(1_000_000, [128, 512], disk=3.5, memory=5.5),
+    "sustained": _Suite(1_000_000, [512], disk=3.5, memory=5),
+    "growth": _Suite(4_000_000, [512], disk=1.7, memory=1.2),
+    "iris": _Suite(2000, [16_384], disk=4.5, memory=5),
+    "comparisons": _Suite(300_000, [128], disk=0, memory=5),
+    "deployed": _Suite(100_000, [512], disk=5.5, memory=8.5),
+}
+
+
 def main(
-    records: int, dims: list[int], folder: Path | None, as_json: bool, deployed: bool = False
+    name: str,
+    records: int | None,
+    dims: list[int] | None,
+    folder: Path | None,
+    as_json: bool,
+    plot: Path | None = None,
 ) -> None:
     """Measures each dimension, with scratch files in `folder`, and prints the figures."""
+    suite = _SUITES[choice(name, "the suite", list(_SUITES), UsageError)]
+    module = import_module(f"{__name__}.{name}")
+    records, dims = records or suite.records, dims or suite.dims
     if records < MIN_RECORDS:
         raise LimitError(f"the benchmark needs at least {MIN_RECORDS} records")
+    if plot:
+        if name != "comparisons" or len(dims) > 1:
+            raise UsageError("only the suite comparisons has a plot, and of one dimension")
+        require("matplotlib", "plot")
     _core.kernel()  # A bad setting is reported here, not by the child process.
     try:
         with tempfile.TemporaryDirectory(prefix="veilmatch-bench-", dir=folder) as scratch:
             for dim in dims:
-                _check_room(records, dim, scratch, deployed)
+                _check_room(suite, records, dim, scratch)
             for dim in dims:
                 with progress_bar(f"Measuring {records:,} x {dim}", None):
-                    figures, report = (_deployed if deployed else _embedded)(records, dim, scratch)
-                print(json.dumps(figures) if as_json else report, flush=True)
+                    figures = _measure(name, records, dim, scratch)
+                report = (
+                    json.dumps({"suite": name, **figures})
+                    if as_json
+                    else "\n".join([*module.render(figures), ""])
+                )
+                print(report, flush=True)
+                if plot:
+                    module.plot(figures, plot)
     except BrokenPipeError:
         raise
     except OSError as cause:
         raise StorageError(f"cannot keep the benchmark's files: {cause}") from None
 
 
-def _check_room(records: int, dim: int, scratch: str, deployed: bool) -> None:
-    # On disk, the input and two servers' shares. In memory, the shares and two plaintext copies.
-    # A deployment has two more copies of the shares, and a stock of prepared searches.
+def _check_room(suite: _Suite, records: int, dim: int, scratch: str) -> None:
     one_copy = records * Spec(dim=dim, metric="cosine", min_similarity=0.5).record_bytes
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    copies, stock = (2 * one_copy, 4000 * records) if deployed else (0, 0)
     for what, needed, there in [
-        ("disk", 7 * one_copy // 2 + copies, shutil.disk_usage(scratch).free),
-        ("memory", 9 * one_copy // 2 + 500 * records + copies + stock, memory),
+        ("disk", suite.disk * one_copy, shutil.disk_usage(scratch).free),
+        ("memory", suite.memory * one_copy + 500 * records, memory),
     ]:
         if needed > there:
             raise LimitError(
@@ -61,19 +103,11 @@ def _check_room(records: int, dim: int, scratch: str, deployed: bool) -> None:
             )
 
 
-def _deployed(records: int, dim: int, scratch: str) -> tuple[object, str]:
-    from .deployed import measure
-
-    with tempfile.TemporaryDirectory(dir=scratch) as folder:
-        figures = measure(records, dim, Path(folder))
-    return figures, render_deployed(figures)
-
-
-def _embedded(records: int, dim: int, scratch: str) -> tuple[object, str]:
-    command = [sys.executable, "-m", f"{__name__}.measure", str(records), str(dim), scratch]
-    child = subprocess.run(command, env=os.environ | _ONE_THREAD, capture_output=True, text=True)
+def _measure(suite: str, records: int, dim: int, scratch: str) -> Any:
+    command = [sys.executable, "-m", __name__, suite, str(records), str(dim), scratch]
+    settings = os.environ | ({} if suite == "deployed" else _ONE_THREAD)
+    child = subprocess.run(command, env=settings, capture_output=True, text=True)
     if child.returncode != 0:
         cause = child.stderr.strip().splitlines()[-1:] or [f"status {child.returncode}"]
         raise Error(f"the benchmark failed: {cause[0]}")
-    figures: Figures = json.loads(child.stdout.splitlines()[-1])
-    return figures, render(figures)
+    return json.loads(child.stdout.splitlines()[-1])

@@ -7,22 +7,23 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
 from .. import _core, admin, reference
 from .._trial import PARTIES, Trial, free_addresses
 from ..errors import Error
 from ..gallery import Gallery
-from .measure import write_templates
+from .deployed_report import Figures, Link, Load, Memory, render
 from .relay import Relay
-from .report import DeployedFigures, Link, Load, Memory
+from .tools import Floats, create, require, write_templates
 
-_BOUND = 0.9
+__all__ = ["measure", "render"]
+
 _PROBES = 4
 _FEW_CLIENTS = 4
 _MANY_CLIENTS = 32
@@ -41,12 +42,15 @@ _PAPER_DIM = 128
 _Question: TypeAlias = Callable[[Gallery, int], None]
 
 
-def measure(records: int, dim: int, folder: Path) -> DeployedFigures:
+def measure(records: int, dim: int, folder: Path) -> Figures:
     effort = min(1, records / _FULL_RECORDS)
     small_records = min(records, _PAPER_RECORDS)
     subject = _Subject(folder / "large", records, dim)
     deployed, embedded = _prepared(subject, max(3, round(21 * effort)))
     with subject.running() as trial:
+        with Gallery.open(trial.client) as gallery:
+            subject.batches(gallery)
+        peaks = {party: _own_peak(trial.processes[party].pid) for party in PARTIES}
         # Long enough to use up the stock, after which the dealer sets the pace.
         _load(trial, subject.search, _FEW_CLIENTS, seconds=3 * effort)
         sustained = _load(trial, subject.search, _FEW_CLIENTS, seconds=10 * effort)
@@ -64,6 +68,7 @@ def measure(records: int, dim: int, folder: Path) -> DeployedFigures:
         "sustained": sustained,
         "crowd": crowd,
         "crowd_verifying": crowd_verifying,
+        "batch_peak_bytes": {party: peak for party, peak in peaks.items() if peak},
         "small_records": small_records,
         "small_dim": _PAPER_DIM,
         "links": links,
@@ -79,10 +84,10 @@ class _Subject:
         folder.mkdir()
         source, self.embedded = folder / "templates.npy", folder / "gallery"
         write_templates(source, records, dim)
-        templates: NDArray[np.float32] = np.load(source)
+        templates: Floats = np.load(source)
         self._probes = templates[np.linspace(0, records - 1, _PROBES, dtype=int)]
         self._probes[-1] *= -1
-        with Gallery.create(self.embedded, dim=dim, metric="cosine", min_similarity=_BOUND) as made:
+        with create(self.embedded, dim) as made:
             made.enroll(None, source)
             decisions = [reference.decide(made.spec, probe, templates) for probe in self._probes]
         self._matches = [list(map(str, np.flatnonzero(each))) for each in decisions]
@@ -91,14 +96,22 @@ class _Subject:
         a, b, dealer = free_addresses()
         admin.deploy(self.embedded, self.trial.folder, server_a=a, server_b=b, dealer=dealer)
 
-    def search(self, gallery: Gallery, nth: int) -> None:
+    def search(self, gallery: Gallery, nth: int, comparison: str = "auto") -> None:
         at = nth % _PROBES
-        _require(gallery.identify(self._probes[at]).ids == self._matches[at])
+        require(gallery.identify(self._probes[at], comparison=comparison).ids == self._matches[at])
+
+    def batches(self, gallery: Gallery) -> None:
+        probes = np.tile(self._probes, (64 // _PROBES, 1))
+        for reveal, comparison in itertools.product(
+            ["ids", "any", "count", "best"], ["lean", "one-round"]
+        ):
+            found = gallery.identify_many(probes, reveal=reveal, comparison=comparison)
+            require([each.match for each in found[:_PROBES]] == list(map(bool, self._matches)))
 
     def verify(self, gallery: Gallery, nth: int) -> None:
         # The last probe is a stranger, whose failures would lock the id.
         at = nth % (_PROBES - 1)
-        _require(gallery.verify(self._matches[at][0], self._probes[at]).match)
+        require(gallery.verify(self._matches[at][0], self._probes[at]).match)
 
     @contextmanager
     def running(
@@ -129,20 +142,17 @@ def _with_keys(path: Path, keys: dict[str, object]) -> Iterator[None]:
         path.write_bytes(original)
 
 
-def _require(agrees: bool) -> None:
-    if not agrees:
-        raise Error("a private answer disagreed with the plaintext oracle")
-
-
 def _timed(question: _Question, gallery: Gallery, nth: int) -> float:
     start = time.perf_counter()
     question(gallery, nth)
     return time.perf_counter() - start
 
 
-def _timed_prepared(subject: _Subject, gallery: Gallery, nth: int) -> float:
-    gallery.prepare()
-    seconds = _timed(subject.search, gallery, nth)
+def _timed_prepared(
+    subject: _Subject, gallery: Gallery, nth: int, comparison: str = "auto"
+) -> float:
+    gallery.prepare(comparison=comparison)
+    seconds = _timed(partial(subject.search, comparison=comparison), gallery, nth)
     if gallery.prepared:
         raise Error("a search did not use what was prepared for it")
     return seconds
@@ -207,12 +217,16 @@ def _links(subject: _Subject, repeats: int) -> list[Link]:
         for delay, (paper_identify, paper_verify) in _PAPER.items():
             for relay in relays:
                 relay.delay = delay
-            searches = [_timed_prepared(subject, gallery, nth) for nth in range(repeats)]
+            searches, lean = (
+                [_timed_prepared(subject, gallery, nth, comparison) for nth in range(repeats)]
+                for comparison in ("one-round", "lean")
+            )
             verifications = [_timed(subject.verify, gallery, nth) for nth in range(repeats)]
             links.append(
                 {
                     "one_way_seconds": delay,
                     "identify_seconds": median(searches),
+                    "lean_seconds": median(lean),
                     "verify_seconds": median(verifications),
                     "paper_identify_seconds": paper_identify,
                     "paper_verify_seconds": paper_verify,
@@ -241,7 +255,17 @@ def _memory(subject: _Subject, queries: int) -> list[Memory]:
 
 
 def _resident_bytes(process: int) -> int:
+    return _status(process, "VmRSS") or 1024 * int(
+        subprocess.check_output(["ps", "-o", "rss=", "-p", str(process)])
+    )
+
+
+def _own_peak(process: int) -> int:
+    return _status(process, "VmHWM") - _status(process, "RssFile") - _status(process, "RssShmem")
+
+
+def _status(process: int, name: str) -> int:
+    """A size that Linux reports for a process, or else 0."""
     status = Path(f"/proc/{process}/status")
-    if status.exists():
-        return 1024 * int(status.read_text().partition("VmRSS:")[2].split()[0])
-    return 1024 * int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(process)]))
+    size = status.read_text().partition(f"{name}:")[2].split()[:1] if status.exists() else []
+    return 1024 * int(size[0]) if size else 0

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Annotated
 
-from typer import Exit, Option, Typer
+from typer import Argument, Exit, Option, Typer
 
 import veilmatch
 
@@ -50,29 +50,30 @@ def show_demo() -> None:
 
 
 def bench(
+    suites: Annotated[
+        list[str] | None,
+        Argument(
+            metavar="[SUITE]...",
+            help="single, sustained, growth, iris, comparisons or deployed.  [default: the first two]",
+        ),
+    ] = None,
     records: Annotated[
-        int | None, Option(min=1, metavar="N", help="Templates to search.  [default: 1000000]")
+        int | None, Option(min=1, metavar="N", help="Templates to search.  [default: the suite's]")
     ] = None,
     dims: Annotated[
         list[int] | None,
-        Option("--dim", min=1, metavar="N", help="May be repeated.  [default: 128 and 512]"),
+        Option("--dim", min=1, metavar="N", help="May be repeated.  [default: the suite's]"),
     ] = None,
     folder: Annotated[Path | None, Option(help="Where to put the scratch files.")] = None,
-    deployed: Annotated[
-        bool,
-        Option(
-            "--deployed",
-            help="Measure three real parties on loopback, by default at 100000 x 512.",
-        ),
-    ] = False,
+    plot: Annotated[Path | None, Option(help="For comparisons: draw where each wins.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Measure private search beside plaintext search."""
     from ..bench import main
 
     with Output(as_json):
-        usual_records, usual_dims = (100_000, [512]) if deployed else (1_000_000, [128, 512])
-        main(records or usual_records, dims or usual_dims, folder, as_json, deployed)
+        for suite in suites or ["single", "sustained"]:
+            main(suite, records, dims, folder, as_json, plot)
 
 
 app.command("demo")(show_demo)

@@ -9,7 +9,7 @@ import veilmatch
 
 from .._progress import progress_bar
 from .._text import counted, printable, quoted
-from ..errors import UnknownIdError
+from ..errors import Error, UnknownIdError
 from .inspect import describe_spec, match_rule, note_storage_hint
 from .output import Output
 from .parameters import (
@@ -57,6 +57,9 @@ def enroll(
     skip_existing: Annotated[
         bool, Option("--skip-existing", help="Leave out ids that are enrolled.")
     ] = False,
+    unique: Annotated[
+        bool, Option("--unique", help="Refuse whoever is present under another id.")
+    ] = False,
     all_or_nothing: AllOrNothing = False,
     weights: Weights = None,
     largest_face: LargestFace = False,
@@ -76,9 +79,10 @@ def enroll(
                 append=append,
                 replace=replace,
                 skip_existing=skip_existing,
+                unique=unique,
                 weights=weights,
                 largest_face=largest_face,
-                on_error=None if all_or_nothing else out.error,
+                on_error=_stop if all_or_nothing else out.error,
                 progress=True,
             )
         summary = f"Enrolled {counted(report.enrolled, 'template')}"
@@ -86,8 +90,14 @@ def enroll(
             summary += f"; skipped {report.skipped:,} already enrolled"
         if report.refused:
             summary += f"; refused {counted(report.refused, 'item')}"
-        out.result(f"{summary}.", **{k: v for k, v in asdict(report).items() if v is not None})
+        out.result(
+            f"{summary}.", **{k: v for k, v in asdict(report).items() if v not in (None, ())}
+        )
         out.warn(report.warning)
+
+
+def _stop(error: Error) -> None:
+    raise error
 
 
 def bound(

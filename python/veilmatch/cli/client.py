@@ -37,10 +37,16 @@ def add(
         int | None,
         Option(metavar="N", help="Probes in each window.  [default: the config's budget]"),
     ] = None,
+    reveal: Annotated[
+        list[str] | None,
+        Option(metavar="ANSWER", help="ids, any, count or best; repeatable.  [default: all]"),
+    ] = None,
 ) -> None:
     """Register a client with one server, which may be running."""
     with Output():
-        veilmatch.admin.client_add(config, certificate, name, roles, budget=budget)
+        veilmatch.admin.client_add(
+            config, certificate, name, roles, budget=budget, reveal=reveal or None
+        )
         print(f"Registered {quoted(name)} with this server; the other must register it too.")
 
 
@@ -60,6 +66,8 @@ def list_clients(config: ConfigPath, as_json: AsJson = False) -> None:
 
 def _describe(client: "veilmatch.admin.Credential") -> str:
     standing = "revoked" if client.revoked else ", ".join(client.roles)
+    if "query" in client.roles and not client.revoked:
+        standing += f"; may ask for {', '.join(client.reveals)}"
     budget = "the config's budget" if client.budget is None else f"{client.budget:,}"
     usage = f"used {client.used:,} of {budget}"
     return f"{printable(client.name)}: {standing}; {usage}; certificate {client.fingerprint}"

@@ -58,6 +58,11 @@ def match_rule(spec: "veilmatch.Spec") -> str:
 
 
 def note_storage_hint(out: Output, spec: "veilmatch.Spec") -> None:
+    if spec.precision == "compact" and spec.rounding_bound:
+        out.note(
+            f"note: under compact precision a score can be off by {spec.rounding_bound:.3g} at "
+            "worst, and is usually off by far less; check the bound on your own samples"
+        )
     if spec.ring_bits == 64 and spec.max_norm is None:
         out.note(
             "hint: if you know how long a template can be, a gallery made with "
@@ -84,7 +89,7 @@ def _describe(spec: "veilmatch.Spec", facts: dict[str, Any]) -> dict[str, str]:
         rounding += ", for the longest templates allowed"
     return lines | {
         "Rounding bound": rounding if spec.rounding_bound else "0: scores are exact",
-        "Encoding": f"scale {spec.scale:.10g}, {spec.ring_bits}-bit ring, "
+        "Encoding": f"{spec.precision}: scale {spec.scale:.10g},  {spec.ring_bits}-bit ring, "
         f"{spec.comparison_bits}-bit comparison",
         "Shares": f"{byte_size(spec.record_bytes * facts['templates'])} on each server, "
         f"{spec.record_bytes:,} bytes a template",

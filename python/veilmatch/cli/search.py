@@ -1,6 +1,7 @@
 """The commands that match probes."""
 
 from contextlib import closing
+from functools import partial
 from itertools import islice
 from typing import Annotated
 
@@ -13,9 +14,8 @@ from .._text import counted, printable
 from .output import NoMatch, Output
 from .parameters import AsJson, GalleryPath, LargestFace, Sources, Weights
 
-# A batch shares one pass over the gallery, but no answer appears until the whole batch is done.
-_COMPARISONS_IN_BATCH = 8_000_000
-_MAX_BATCH = 256
+# As many as share one pass over the gallery. No answer appears until its whole batch is done.
+_MAX_BATCH = 64
 # A photo or recording takes far longer to read than a row does.
 _MAX_SAMPLES = 16
 
@@ -23,7 +23,12 @@ _MAX_SAMPLES = 16
 def identify(
     path: GalleryPath,
     sources: Sources,
-    reveal: Annotated[str, Option(metavar="ids", help="What each answer reveals.")] = "ids",
+    reveal: Annotated[
+        str, Option(metavar="ANSWER", help="All that is revealed: ids, any, count or best.")
+    ] = "ids",
+    comparison: Annotated[
+        str, Option(metavar="NAME", help="auto, one-round or lean; all answer alike.")
+    ] = "auto",
     weights: Weights = None,
     largest_face: LargestFace = False,
     as_json: AsJson = False,
@@ -33,10 +38,11 @@ def identify(
     from .probes import count_probes, read_probes
 
     with Output(as_json) as out, veilmatch.Gallery.open(path) as gallery:
+        search = partial(gallery.identify_many, reveal=reveal, comparison=comparison)
+        search([])  # A bad option is refused before any photo is read.
         intake = Intake.of(gallery.spec, weights, largest_face)
         found = intake.open(sources, "probes")
         total = count_probes(found)
-        affordable = _COMPARISONS_IN_BATCH // max(1, gallery.info()["templates"])
         most = _MAX_SAMPLES if any(getattr(s, "medium", None) for s in found) else _MAX_BATCH
         searched = matched = 0
 
@@ -44,17 +50,19 @@ def identify(
             progress_bar("Searching", total) as advance,
             closing(read_probes(gallery.spec, intake, found)) as probes,
         ):
-            while batch := list(islice(probes, max(1, min(most, affordable)))):
+            while batch := list(islice(probes, most)):
                 rows = [probe.row for probe in batch if probe.row is not None]
-                answers = iter(gallery.identify_many(rows, reveal=reveal))
+                answers = iter(search(rows))
                 for probe in batch:
                     if probe.error:
                         out.error(probe.error, **probe.fields)
                         continue
                     answer = next(answers)
-                    verdict = f"match: {printable(', '.join(answer.ids))}" if answer else "no match"
-                    fields = {**probe.fields, "match": answer.match, "ids": answer.ids}
-                    out.result(f"{probe.title}: {verdict}", **fields)
+                    match, fields = _told(answer)
+                    verdict = match if answer else "no match"
+                    out.result(
+                        f"{probe.title}: {verdict}", **probe.fields, match=answer.match, **fields
+                    )
                     searched += 1
                     matched += answer.match
                 out.flush()
@@ -63,6 +71,15 @@ def identify(
         if total != 1:
             refused = f"; refused {counted(out.errors, 'item')}" if out.errors else ""
             out.note(f"Searched for {counted(searched, 'probe')}: {matched:,} matched{refused}.")
+
+
+def _told(answer: "veilmatch.Identification") -> tuple[str, dict[str, object]]:
+    """A match as text, and the answer's fields beside `match`."""
+    if answer.ids is not None:
+        return f"match: {printable(', '.join(answer.ids))}", {"ids": answer.ids}
+    if answer.count is not None:
+        return f"match: {counted(answer.count, 'id')}", {"count": answer.count}
+    return "match", {}
 
 
 def verify(

@@ -39,6 +39,9 @@ OPTIONS = {
     "inverse_covariance": InverseCovariance,
     "min_overlap": MinOverlap,
     "max_shift": MaxShift,
+    "precision": _option(
+        str, "NAME", "compact halves storage and time, and rounds far more.  [default: standard]"
+    ),
 }
 
 

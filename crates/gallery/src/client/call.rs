@@ -17,8 +17,8 @@ pub struct Answer {
     pub facts: Facts,
     pub tidy: bool,
     pub prepared: u64,
-    /// The result bits, joined.
-    pub bits: Vec<u8>,
+    /// Each server's share of the answers to a search.
+    pub shares: [Bytes; 2],
     pub costs: Costs,
 }
 
@@ -61,10 +61,12 @@ impl Client {
             usage.rounds += 1;
         });
 
-        let ((mut a, bits_a), (mut b, bits_b)) =
+        let ((mut a, share_a), (mut b, share_b)) =
             both(a.read::<Reply>(from_a), b.read::<Reply>(from_b))?;
         ensure!(a.run == b.run, Unavailable, "the servers' answers were cut short; try again");
-        check_agreement(a.state == b.state && a.facts == b.facts && bits_a.len() == bits_b.len())?;
+        check_agreement(
+            a.state == b.state && a.facts == b.facts && share_a.len() == share_b.len(),
+        )?;
         *self.0.state.lock() = a.state;
         // A reply cannot count its own size.
         a.cost.online.sent += received[0];
@@ -74,7 +76,7 @@ impl Client {
             facts: a.facts,
             tidy: a.tidy && b.tidy,
             prepared: a.prepared.min(b.prepared),
-            bits: bits_a.iter().zip(&bits_b).map(|(a, b)| a ^ b).collect(),
+            shares: [share_a, share_b],
             costs: Costs {
                 client: meter.take(),
                 server_a: a.cost,

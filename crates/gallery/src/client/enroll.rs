@@ -1,5 +1,6 @@
 //! Adding and removing people.
 
+use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use veilmatch_base::{Error, ErrorKind, Meter, Nonce, Phase, Result, ensure, interrupt};
@@ -22,6 +23,9 @@ pub struct Enrollment {
     existing: Existing,
     staged: u64,
     failed: bool,
+    /// How many rows [`Self::add_unique`] has had, and the ids that it has left out.
+    pub(super) screened: u64,
+    pub(super) left_out: HashSet<String>,
 }
 
 /// The right to make one change, which undoes whatever is left of it when dropped.
@@ -49,7 +53,14 @@ impl Client {
 
     /// Starts an enrolment of any size, once no other change is under way.
     pub fn begin(&self, existing: Existing) -> Result<Enrollment> {
-        Ok(Enrollment { writer: Writer::new(self)?, existing, staged: 0, failed: false })
+        Ok(Enrollment {
+            writer: Writer::new(self)?,
+            existing,
+            staged: 0,
+            failed: false,
+            screened: 0,
+            left_out: HashSet::new(),
+        })
     }
 
     /// Erases every template of these ids, or none if one is unknown. Returns how many it erased.
@@ -85,23 +96,9 @@ impl Enrollment {
     /// Adds one template for each id. An error names its row, counted over the whole enrolment,
     /// and ends the enrolment.
     pub fn add(&mut self, ids: &[impl AsRef<str>], templates: &[impl Entry]) -> Result<()> {
-        self.check_alive()?;
-        self.failed = true;
-        let Writer { client, change, .. } = &mut self.writer;
-        let (dim, rows) = (client.spec().dim(), client.spec().count_rows(templates)?);
-        ensure!(ids.len() == rows, InvalidId, "there are {} ids for {rows} templates", ids.len());
-
-        for (ids, templates) in ids.chunks(max_rows(dim)).zip(templates.chunks(max_rows(dim) * dim))
-        {
-            let staged = self.staged;
-            let (ids, shares) =
-                (Ids::collect(ids, staged)?, split(client.spec(), templates, staged)?);
-            self.staged += ids.len() as u64;
-
-            let stage = Operation::Stage { change: *change, staged, ids };
-            client.call(stage, shares, &Meter::start(Phase::Online))?;
-        }
-        self.failed = false;
+        self.start_step(ids.len(), templates)?;
+        self.stage(ids, templates)?;
+        self.end_step();
         Ok(())
     }
 
@@ -113,6 +110,45 @@ impl Enrollment {
             self.writer.commit(Operation::Enroll { change, staged, existing })?;
         }
         Ok(())
+    }
+
+    /// Until [`Self::end_step`], the enrolment counts as failed.
+    pub(super) fn start_step<T>(&mut self, ids: usize, templates: &[T]) -> Result<()> {
+        self.check_alive()?;
+        self.failed = true;
+        let rows = self.client().spec().count_rows(templates)?;
+        ensure!(ids == rows, InvalidId, "there are {ids} ids for {rows} templates");
+        Ok(())
+    }
+
+    pub(super) fn end_step(&mut self) {
+        self.failed = false;
+    }
+
+    pub(super) fn stage<T: Entry>(
+        &mut self,
+        ids: &[impl AsRef<str>],
+        templates: &[T],
+    ) -> Result<()> {
+        let Writer { client, change, .. } = &self.writer;
+        let (spec, most) = (client.spec(), max_rows(client.spec()));
+        for (ids, templates) in ids.chunks(most).zip(templates.chunks(most * spec.dim())) {
+            let staged = self.staged;
+            let (ids, shares) = (Ids::collect(ids, staged)?, split(spec, templates, staged)?);
+            self.staged += ids.len() as u64;
+            let stage = Operation::Stage { change: *change, staged, ids };
+            client.call(stage, shares, &Meter::start(Phase::Online))?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn client(&self) -> &Client {
+        &self.writer.client
+    }
+
+    /// The name of the change, and how many templates it has staged.
+    pub(super) fn progress(&self) -> (Nonce, u64) {
+        (self.writer.change, self.staged)
     }
 
     fn check_alive(&self) -> Result<()> {

@@ -5,6 +5,7 @@ mod enroll;
 mod roster;
 mod search;
 mod split;
+mod unique;
 
 use std::sync::Arc;
 

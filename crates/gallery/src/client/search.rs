@@ -4,10 +4,12 @@ use veilmatch_base::{Cost, Meter, Phase, Result};
 use veilmatch_template::Entry;
 
 use super::Client;
-use super::call::unexpected;
+use super::call::{Answer, unexpected};
 use super::split::split;
-use crate::messages::{Facts, MAX_PROBES, Operation, max_rows};
-use crate::{IdFault, layout};
+use crate::IdFault;
+use crate::circuit::Opened;
+use crate::messages::{Facts, Known, Operation, max_probes};
+use crate::query::{Query, Reveal};
 
 /// What a query cost each party. In a batch, each probe has an equal part.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,7 +29,12 @@ pub struct Costs {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Identified {
-    /// Each id with a matching template, once, in the order of enrolment.
+    /// Whether anyone matches.
+    pub matched: bool,
+    /// How many ids match, under [`Reveal::Ids`] and [`Reveal::Count`].
+    pub count: Option<u64>,
+    /// Under [`Reveal::Ids`] each id with a matching template, once, in the order of enrolment; under
+    /// [`Reveal::Best`] the closest; and else none.
     pub ids: Vec<String>,
     /// What it cost.
     pub costs: Costs,
@@ -44,35 +51,81 @@ pub struct Verified {
 }
 
 impl Client {
-    /// Runs the offline phase of this many more searches now. Any change discards them.
-    pub fn prepare(&self, queries: u64) -> Result<()> {
-        self.with_roster(|known| self.ask(Operation::Prepare { known, queries })).map(drop)
+    /// Runs the offline phase of this many more searches now. They serve only such a `query`, and
+    /// any change discards them.
+    pub fn prepare(&self, queries: u64, query: impl Into<Query>) -> Result<()> {
+        let query = self.checked(query.into())?;
+        if !query.reveal.names_people() {
+            return self.restock(queries, query);
+        }
+        self.with_roster(|known| {
+            self.ask(Operation::Prepare { known: Some(known), query, queries })
+        })
+        .map(drop)
+    }
+
+    /// [`Self::prepare`] for other clients' searches: this one fetches no ids.
+    pub fn restock(&self, queries: u64, query: Query) -> Result<()> {
+        self.read(|| self.ask(Operation::Prepare { known: None, query, queries })).map(drop)
     }
 
     /// Finds everyone who matches `probe`.
     pub fn identify(&self, probe: &[impl Entry]) -> Result<Identified> {
         self.spec().expect_one_row(probe)?;
-        self.identify_many(probe)?.pop().ok_or_else(unexpected)
+        self.identify_many(probe, Reveal::Ids)?.pop().ok_or_else(unexpected)
     }
 
-    /// The same for probes that lie end to end, up to 256 in each pass over the gallery.
-    pub fn identify_many(&self, probes: &[impl Entry]) -> Result<Vec<Identified>> {
+    /// Answers `query` for probes that lie end to end, up to 64 in each pass over the gallery.
+    pub fn identify_many(
+        &self,
+        probes: &[impl Entry],
+        query: impl Into<Query>,
+    ) -> Result<Vec<Identified>> {
+        let (query, dim) = (self.checked(query.into())?, self.spec().dim());
         let mut results = Vec::with_capacity(self.spec().count_rows(probes)?);
-        let dim = self.spec().dim();
-        for probes in probes.chunks(MAX_PROBES.min(max_rows(dim)) * dim) {
+        for probes in probes.chunks(max_probes(self.spec()) * dim) {
             let count = probes.len() / dim;
-            let (answer, roster) = self.with_roster(|known| {
+            let request = |known| {
                 let meter = Meter::start(Phase::Online);
                 let shares = split(self.spec(), probes, results.len() as u64)?;
-                self.call(Operation::Identify { known, probes: count as u32 }, shares, &meter)
-            })?;
+                self.call(
+                    Operation::Identify { known, query, probes: count as u32 },
+                    shares,
+                    &meter,
+                )
+            };
+            let (answer, roster) = match query.reveal.names_people() {
+                true => self.with_roster(request)?,
+                false => (self.read(|| request(Known::default()))?, Default::default()),
+            };
             let Costs { client, server_a, server_b, dealer } = answer.costs;
             let [client, server_a, server_b, dealer] =
                 [client, server_a, server_b, dealer].map(|cost| cost / count);
             let costs = Costs { client, server_a, server_b, dealer };
-            let matches = matching_rows(&answer.bits, roster.rows(), count)?.into_iter();
-            results
-                .extend(matches.map(|rows| Identified { ids: roster.distinct_ids(rows), costs }));
+
+            let rows = if query.reveal.names_people() {
+                roster.rows()
+            } else {
+                answer.state.templates as usize
+            };
+            results.extend(answer.open(query.reveal, rows, count)?.into_iter().map(|opened| {
+                match opened {
+                    Opened::Any(matched) => {
+                        Identified { matched, count: None, ids: Vec::new(), costs }
+                    }
+                    Opened::Count(count) => Identified {
+                        matched: count > 0,
+                        count: Some(count),
+                        ids: Vec::new(),
+                        costs,
+                    },
+                    Opened::Rows(rows) => {
+                        let ids = roster.distinct_ids(rows);
+                        let count = (query.reveal == Reveal::Ids).then_some(ids.len() as u64);
+                        Identified { matched: !ids.is_empty(), count, ids, costs }
+                    }
+                }
+            }));
         }
         Ok(results)
     }
@@ -92,21 +145,17 @@ impl Client {
         let Facts::Matched(matched) = answer.facts else { return Err(unexpected()) };
         Ok(Verified { matched, costs: answer.costs })
     }
+
+    fn checked(&self, query: Query) -> Result<Query> {
+        if query.reveal == Reveal::Best {
+            self.spec().expect_ranking()?;
+        }
+        Ok(query)
+    }
 }
 
-/// For each probe, the rows whose bit is set.
-fn matching_rows(mut bits: &[u8], rows: usize, probes: usize) -> Result<Vec<Vec<usize>>> {
-    if bits.len() != rows.div_ceil(8) * probes {
-        return Err(unexpected());
+impl Answer {
+    pub(super) fn open(&self, reveal: Reveal, rows: usize, probes: usize) -> Result<Vec<Opened>> {
+        Opened::all(reveal, rows, probes, [&self.shares[0], &self.shares[1]]).ok_or_else(unexpected)
     }
-    let mut matches = vec![Vec::new(); probes];
-    for (chunk, probe) in layout::cells(&layout::chunks(rows), probes) {
-        let bytes = bits.split_off(..chunk.bit_bytes()).expect("the size was checked");
-        for (index, byte) in bytes.iter().enumerate().filter(|(_, byte)| **byte != 0) {
-            let set = (0..8).filter(|bit| byte >> bit & 1 == 1);
-            let rows = set.map(|bit| chunk.rows.start + 8 * index + bit);
-            matches[probe].extend(rows.filter(|row| chunk.rows.contains(row)));
-        }
-    }
-    Ok(matches)
 }

@@ -7,6 +7,7 @@ use veilmatch_mpc::{Seed, share};
 use veilmatch_template::{Entry, Spec, squared_norm};
 
 use crate::setup::in_ring;
+use crate::shape::{Shape, lay_out};
 
 /// Shares of vectors: all entries, then one squared norm for each vector.
 #[derive(Default)]
@@ -28,13 +29,13 @@ pub fn split_probe(spec: &Spec, probe: &[impl Entry]) -> Result<[Bytes; 2]> {
 }
 
 fn split_in_ring<W: Word>(spec: &Spec, vectors: &[impl Entry], first_row: u64) -> Result<Shares> {
-    let (dim, mut quantizer) = (spec.dim(), spec.quantizer());
-    let mut words = Secret::<W>::zeroed(vectors.len() + vectors.len() / dim);
-    let (entries, norms) = words.split_at_mut(vectors.len());
-    let rows = vectors.chunks(dim).zip(entries.chunks_mut(dim)).zip(norms);
+    let (dim, width, mut quantizer) = (spec.dim(), Shape::of(spec).width(), spec.quantizer());
+    let mut words = Secret::<W>::zeroed(vectors.len() / dim * (width + 1));
+    let (entries, norms) = words.split_at_mut(vectors.len() / dim * width);
+    let rows = vectors.chunks(dim).zip(entries.chunks_mut(width)).zip(norms);
     for (row, ((vector, entries), norm)) in (first_row..).zip(rows) {
         let integers = quantizer.quantize(vector).map_err(|fault| fault.at_row(row))?;
-        entries.iter_mut().zip(integers).for_each(|(word, &entry)| *word = W::wrap(entry.into()));
+        lay_out(spec, integers, entries);
         *norm = W::wrap(squared_norm(integers));
     }
     let seed = share::split(Compute::current()?.backend, &mut words);

@@ -8,7 +8,7 @@
 use std::collections::HashSet;
 use std::ops::Range;
 
-use veilmatch_base::codec::{Digest, digest};
+use veilmatch_base::codec::digest;
 use veilmatch_base::{Nonce, Result, Secret, bail, ensure};
 use veilmatch_kernels::{Backend, Word};
 use veilmatch_mpc::{Side, share};
@@ -18,8 +18,9 @@ use super::Server;
 use super::session::{Session, Share};
 use crate::layout::MAX_SLOTS;
 use crate::messages::{
-    Existing, Facts, Goods, MaskedVectors, Order, TemplateMasks, Vote, max_rows,
+    Existing, Facts, Goods, MaskedVectors, Order, TemplateMasks, Terms, Vote, max_rows,
 };
+use crate::shape::Shape;
 use crate::storage::check_agreement;
 use crate::{Change, Ids, Reading, Run, State};
 
@@ -27,8 +28,8 @@ use crate::{Change, Ids, Reading, Run, State};
 pub struct Staging {
     change: Nonce,
     base: State,
-    runs: Vec<Run>,
-    ids: Ids,
+    pub runs: Vec<Run>,
+    pub ids: Ids,
     /// They are the gallery's own templates again, and can only replace them.
     renewed: bool,
     /// The bound after the change.
@@ -45,15 +46,20 @@ impl Server {
         ids: &Ids,
         share: Share,
     ) -> Result<()> {
-        let (backend, dim, count) = (session.compute.backend, self.setup.spec.dim(), ids.len());
-        ensure!((1..=max_rows(dim)).contains(&count), Limit, "a request with {count} templates");
+        let (backend, width, count) =
+            (session.compute.backend, Shape::of(&self.setup.spec).width(), ids.len());
+        ensure!(
+            (1..=max_rows(&self.setup.spec)).contains(&count),
+            Limit,
+            "a request with {count} templates"
+        );
         session.agree().await?;
         let mut staging = self.resume(session, change, staged)?;
 
         let goods = Goods::TemplateMasks { templates: count as u32 };
         session.dealer.send(&Order { setup: self.fingerprint, goods }).await?;
-        let mut words = share.words::<W>(backend, count * (dim + 1))?;
-        let (entries, norms) = words.split_at_mut(count * dim);
+        let mut words = share.words::<W>(backend, count * (width + 1))?;
+        let (entries, norms) = words.split_at_mut(count * width);
         let mask_bytes = if self.side == Side::A { 0 } else { size_of_val(entries) };
         let (TemplateMasks { batch, seed }, body) = session.dealer.receive_with(mask_bytes).await?;
         let masks = Share { seed, body }.words(backend, entries.len())?;
@@ -72,29 +78,29 @@ impl Server {
         session: &mut Session<'_>,
         change: Nonce,
     ) -> Result<Facts> {
-        let (backend, dim) = (session.compute.backend, self.setup.spec.dim());
+        let (backend, width) = (session.compute.backend, Shape::of(&self.setup.spec).width());
         let layout = self.layout(&session.standing.committed)?;
-        session.agree_on_search(layout.digest(), |_| Vec::new()).await?;
+        session.agree_on_rows(layout.digest()).await?;
         let mut staging = self.resume(session, change, 0)?;
         let records = self.store.records(layout.runs(), Reading::Sweep)?;
 
-        for start in (0..layout.rows()).step_by(max_rows(dim)) {
-            let count = max_rows(dim).min(layout.rows() - start);
+        for start in (0..layout.rows()).step_by(max_rows(&self.setup.spec)) {
+            let count = max_rows(&self.setup.spec).min(layout.rows() - start);
             let tiles: Vec<_> = layout.tiles(start..start + count, count).collect();
             let goods = Goods::Refresh { runs: tiles.iter().map(|&(_, run)| run).collect() };
             session.dealer.send(&Order { setup: self.fingerprint, goods }).await?;
 
-            let mut words = Secret::<W>::zeroed(count * (dim + 1));
-            let (entries, norms) = words.split_at_mut(count * dim);
+            let mut words = Secret::<W>::zeroed(count * (width + 1));
+            let (entries, norms) = words.split_at_mut(count * width);
             for (place, run) in tiles {
-                let out = (&mut entries[place * dim..], &mut norms[place..]);
+                let out = (&mut entries[place * width..], &mut norms[place..]);
                 self.format.read(backend, &*self.store, &records, run, out)?;
             }
             let (TemplateMasks { batch, .. }, steps) =
                 session.dealer.receive_with(size_of_val(&*words)).await?;
             let apply = if self.side == Side::A { share::add } else { share::subtract };
             apply(&mut words, &Secret::from_bytes(&steps));
-            let (entries, norms) = words.split_at(count * dim);
+            let (entries, norms) = words.split_at(count * width);
             self.append(backend, &mut staging, batch, entries, norms)?;
         }
         (staging.ids, staging.renewed) = (self.store.ids_from(0)?, true);
@@ -192,7 +198,7 @@ impl Server {
 
     /// Finishes or undoes whatever a failure left.
     pub(super) async fn settle(&self, session: &mut Session<'_>, change: Nonce) -> Result<Facts> {
-        let theirs = session.greet(Digest::default(), |_| Vec::new()).await?.standing.committed;
+        let theirs = session.greet(|_| Terms::default()).await?.standing.committed;
         // A's hello may have been long on its way, and B must not undo what A has committed since.
         // That A still answers shows that it has not.
         match self.side {
@@ -209,7 +215,7 @@ impl Server {
     }
 
     /// The change so far, which must be just as the client believes it to be.
-    fn resume(&self, session: &Session, change: Nonce, staged: u64) -> Result<Staging> {
+    pub(super) fn resume(&self, session: &Session, change: Nonce, staged: u64) -> Result<Staging> {
         let base = session.standing.committed;
         ensure!(session.standing.prepared.is_none(), Unsettled, "an earlier change is unfinished");
         let staging =

@@ -1,6 +1,8 @@
 //! One of the two servers: takes a request, agrees on it with its peer, and answers.
 
 mod change;
+mod evaluate;
+mod prepare;
 mod scan;
 mod search;
 mod session;
@@ -23,8 +25,11 @@ use self::session::{Session, Share};
 use self::stock::Stock;
 use crate::layout::Layout;
 use crate::messages::{Facts, Known, MAX_IDS, Operation, Reply, Request, commit};
+use crate::owners::Owners;
+use crate::query::Network;
 use crate::record::RecordFormat;
 use crate::setup::in_ring;
+use crate::sweep::Sweeps;
 use crate::{IdFault, Ids, Setup, State, Store};
 
 /// Holds one share of every template, and learns no template, probe, score or result.
@@ -36,13 +41,29 @@ pub struct Server {
     fingerprint: Digest,
     format: RecordFormat,
     store: Box<dyn Store>,
-    /// The layout of the state with this history.
-    layout: Mutex<Option<(Digest, Arc<Layout>)>>,
+    layout: Cached<Layout>,
+    owners: Cached<Owners>,
+    sweeps: Sweeps,
+    network: Network,
     stock: Mutex<Stock>,
     max_stock: u64,
     /// Searches that are being dealt for the stock.
     ordered: AtomicU64,
     staging: Mutex<Option<Staging>>,
+}
+
+/// What follows from the state with this history.
+struct Cached<T>(Mutex<Option<(Digest, Arc<T>)>>);
+
+impl<T> Cached<T> {
+    fn at(&self, state: &State, make: impl FnOnce() -> Result<T>) -> Result<Arc<T>> {
+        let mut cached = self.0.lock();
+        cached.take_if(|(history, _)| *history != state.history);
+        Ok(match &*cached {
+            Some((_, value)) => value.clone(),
+            None => cached.insert((state.history, Arc::new(make()?))).1.clone(),
+        })
+    }
 }
 
 /// A client's request that a server has read, and has yet to run.
@@ -76,12 +97,12 @@ pub enum Verdict {
 /// What an operation has to say.
 struct Answer {
     facts: Facts,
-    bits: Vec<u8>,
+    shares: Vec<u8>,
 }
 
 impl From<Facts> for Answer {
     fn from(facts: Facts) -> Self {
-        Self { facts, bits: Vec::new() }
+        Self { facts, shares: Vec::new() }
     }
 }
 
@@ -100,7 +121,10 @@ impl Server {
             format: RecordFormat::new(&setup, side),
             setup,
             store,
-            layout: Mutex::default(),
+            layout: Cached(Mutex::default()),
+            owners: Cached(Mutex::default()),
+            sweeps: Sweeps::default(),
+            network: Network::NONE,
             stock: Mutex::default(),
             max_stock: 100_000,
             ordered: AtomicU64::new(0),
@@ -111,6 +135,11 @@ impl Server {
     /// This server, with room for at most so many prepared searches.
     pub fn with_max_stock(self, max_stock: u64) -> Self {
         Self { max_stock, ..self }
+    }
+
+    /// This server, choosing comparisons for such links. Only server A chooses.
+    pub fn with_network(self, network: Network) -> Self {
+        Self { network, ..self }
     }
 
     /// The prepared searches that this server holds.
@@ -197,6 +226,7 @@ impl Server {
                 side: self.side,
                 compute: Compute::current()?,
                 request: digest("veilmatch gallery request", &(&operation, binding)),
+                catalogue: Digest::default(),
                 standing: self.store.standing()?,
                 peer: link(self.side.peer(), peer),
                 dealer: link(Party::Dealer, dealer),
@@ -206,7 +236,7 @@ impl Server {
                 verdict: &verdict,
             };
             let summary = matches!(operation, Operation::Summary | Operation::Begin { .. });
-            let Answer { facts, bits } = self.answer(&mut session, operation, share).await?;
+            let Answer { facts, shares } = self.answer(&mut session, operation, share).await?;
 
             let state = session.standing.committed;
             let tidy = !summary || self.store.is_tidy()?;
@@ -215,7 +245,7 @@ impl Server {
             cost += session.earlier_cost;
             Ok(client.write(
                 &Reply { run, state, facts, tidy, prepared, cost, dealer_cost },
-                bits.into(),
+                shares.into(),
             ))
         };
         (reply.await, verdict.get())
@@ -236,11 +266,14 @@ impl Server {
                 self.roster(session, known)?.into()
             }
             Operation::Contains(ids) => self.contains(session, &ids).await?.into(),
-            Operation::Prepare { known, queries } => {
-                self.prepare(session, known, queries).await?.into()
+            Operation::Prepare { known, query, queries } => {
+                self.prepare(session, known, query, queries).await?.into()
             }
-            Operation::Identify { known, probes } => {
-                self.identify(session, known, probes as usize, share).await?
+            Operation::Identify { known, query, probes } => {
+                self.identify(session, known, query, (probes as usize, share)).await?
+            }
+            Operation::Screen { change, staged, ids } => {
+                self.screen(session, (change, staged), &ids, share).await?
             }
             Operation::Verify { id } => self.verify(session, &id, share).await?,
             Operation::Stage { change, staged, ids } => in_ring!(spec, W => {
@@ -280,17 +313,13 @@ impl Server {
     }
 
     fn layout(&self, state: &State) -> Result<Arc<Layout>> {
-        let mut cached = self.layout.lock();
-        if let Some((_, layout)) = cached.as_ref().filter(|(history, _)| *history == state.history)
-        {
-            return Ok(layout.clone());
-        }
-        let layout = Arc::new(Layout::new(self.store.runs()?)?);
-        if layout.rows() as u64 != state.templates {
-            let catalogue = format!("the catalogue of {}", self.side.party());
-            return Err(Error::corrupt(catalogue, "it has lost track of templates"));
-        }
-        *cached = Some((state.history, layout.clone()));
-        Ok(layout)
+        self.layout.at(state, || {
+            let layout = Layout::new(self.store.runs()?)?;
+            if layout.rows() as u64 != state.templates {
+                let catalogue = format!("the catalogue of {}", self.side.party());
+                return Err(Error::corrupt(catalogue, "it has lost track of templates"));
+            }
+            Ok(layout)
+        })
     }
 }

@@ -1,17 +1,17 @@
 //! The pass over the stored records: a server's share of every score.
 
+use std::ops::Range;
+
 use veilmatch_base::{Compute, Result};
-use veilmatch_kernels::{Backend, Word};
+use veilmatch_kernels::Word;
 
 use super::Server;
 use super::session::Session;
-use crate::layout::{self, Chunk, Layout};
+use crate::circuit::pieces;
+use crate::layout::Layout;
 use crate::setup::in_ring;
-use crate::{Reading, Records};
-
-/// Records are read this many bytes at a time, so that they are still in the cache for their
-/// trailers and for the next probe.
-const TILE_BYTES: usize = 256 << 10;
+use crate::sweep::{Sink, tile_rows};
+use crate::{Reading, Records, Run};
 
 /// The records of a search.
 pub struct View<'a> {
@@ -20,61 +20,69 @@ pub struct View<'a> {
 }
 
 impl Server {
-    /// Writes, for each probe and then each row of the chunk, this server's share of the score
-    /// plus twice the product of the skews. `probes` are skewed, and `norms` shares of their
-    /// squared norms. With no probe it only checks the records.
+    pub(super) fn view<'a>(&self, layout: &'a Layout, reading: Reading) -> Result<View<'a>> {
+        Ok(View { records: self.store.records(layout.runs(), reading)?, layout })
+    }
+
+    /// Writes this server's share of each product, less the record's squared norm for a distance,
+    /// plus twice the product of the skews.
     pub(super) fn scan<W: Word>(
         &self,
-        backend: Backend,
         view: &View,
-        chunk: &Chunk,
-        (probes, norms): (&[W], &[W]),
-        scores: &mut [W],
+        rows: Range<usize>,
+        less_norms: bool,
+        sink: &mut Sink<W>,
     ) -> Result<()> {
-        let (format, store, spec) = (&self.format, &*self.store, &self.setup.spec);
-        let mut sums = vec![0; chunk.rows.len()];
-        for (tile_start, tile) in
-            view.layout.tiles(chunk.rows.clone(), TILE_BYTES / format.record_bytes())
-        {
-            format.for_each_extent(store, &view.records, tile, |start, run, records| {
-                let (rows, sums) = (format.entries(records), &mut sums[..run.len as usize]);
-                if probes.is_empty() {
-                    backend.checksums(rows, format.key(), sums);
+        let format = &self.format;
+        self.read_tiles::<W>(view, rows, |first, records, sums| {
+            sink.multiply_checked(format.entries(records), first, format.key(), sums);
+            if less_norms {
+                let norms: Vec<W> = format.trailers(records).map(|(norm, _)| norm).collect();
+                for scores in sink.each() {
+                    veilmatch_mpc::share::subtract(&mut scores[first..][..norms.len()], &norms);
                 }
-                let each_probe = probes.chunks(spec.dim()).zip(scores.chunks_mut(chunk.rows.len()));
-                for (index, (probe, scores)) in each_probe.enumerate() {
-                    let scores = &mut scores[tile_start + start..][..sums.len()];
-                    match index {
-                        0 => backend.checked_products(rows, probe, scores, format.key(), sums),
-                        _ => backend.products(rows, probe, scores),
-                    }
-                    if spec.encoding().subtracts_norms {
-                        for (score, (norm, _)) in scores.iter_mut().zip(format.trailers(records)) {
-                            *score = score.minus(norm).minus(norms[index]);
-                        }
-                    }
-                }
+                drop(zeroize::Zeroizing::new(norms));
+            }
+        })
+    }
+
+    /// Gives `read` the records of `rows`, a tile at a time with its place among them, and tests the
+    /// checksums that it computes.
+    fn read_tiles<W: Word>(
+        &self,
+        view: &View,
+        rows: Range<usize>,
+        mut read: impl FnMut(usize, &[u8], &mut [u64]),
+    ) -> Result<()> {
+        let (format, store) = (&self.format, &*self.store);
+        let tile_rows = tile_rows(format.record_bytes()).min(rows.len());
+        let mut sums = vec![0; tile_rows];
+        view.layout.tiles(rows, tile_rows).try_for_each(|(place, tile)| {
+            format.for_each_extent(store, &view.records, tile, |start, run: Run, records| {
+                let sums = &mut sums[..run.len as usize];
+                read(place + start, records, sums);
                 format.verify::<W>(store, run, records, sums)
-            })?;
-        }
-        Ok(())
+            })
+        })
     }
 
     pub(super) async fn check(&self, session: &mut Session<'_>) -> Result<()> {
         self.check_store()?;
-        let layout = Layout::new(self.store.runs()?)?;
-        session.agree_on_search(layout.digest(), |_| Vec::new()).await.map(drop)
+        session.agree_on_rows(Layout::new(self.store.runs()?)?.digest()).await
     }
 
     /// Reads this server's whole catalogue and every record for damage.
     pub fn check_store(&self) -> Result<()> {
         self.store.check()?;
-        let layout = Layout::new(self.store.runs()?)?;
-        let view =
-            View { records: self.store.records(layout.runs(), Reading::Sweep)?, layout: &layout };
-        let (compute, bytes) = (Compute::current()?, layout.rows() * self.format.record_bytes());
-        compute.for_each(bytes, layout::chunks(layout.rows()), |chunk| {
-            in_ring!(self.setup.spec, W => self.scan::<W>(compute.backend, &view, &chunk, (&[], &[]), &mut []))
-        })
+        let (layout, format) = (Layout::new(self.store.runs()?)?, &self.format);
+        let (view, compute) = (self.view(&layout, Reading::Sweep)?, Compute::current()?);
+        let sum = |_, records: &[u8], sums: &mut [u64]| {
+            compute.backend.checksums(format.entries(records), format.key(), sums)
+        };
+        compute.for_each(
+            layout.rows() * format.record_bytes(),
+            pieces(0..layout.rows(), 4096).collect(),
+            |rows| in_ring!(self.setup.spec, W => self.read_tiles::<W>(&view, rows, sum)),
+        )
     }
 }

@@ -4,14 +4,15 @@ use std::cell::Cell;
 use std::cmp::Ordering;
 
 use bytes::Bytes;
-use veilmatch_base::codec::Digest;
-use veilmatch_base::{Compute, Cost, Link, Meter, Nonce, Result, Secret, bail, ensure};
+use serde::Serialize;
+use veilmatch_base::codec::{Digest, digest};
+use veilmatch_base::{Compute, Cost, Link, Meter, Result, Secret, bail, ensure};
 use veilmatch_kernels::{Backend, Word};
 use veilmatch_mpc::{Seed, Side, share};
 
 use super::Verdict;
 use crate::Standing;
-use crate::messages::Hello;
+use crate::messages::{Hello, Terms};
 use crate::storage::check_agreement;
 
 pub struct Session<'a> {
@@ -19,6 +20,8 @@ pub struct Session<'a> {
     pub compute: Compute,
     /// The hash of the operation, which the peer must have been asked for too.
     pub request: Digest,
+    /// The hash of what it has read from the catalogue, on which the peer must agree.
+    pub catalogue: Digest,
     pub standing: Standing,
     pub peer: Link<'a>,
     pub dealer: Link<'a>,
@@ -48,46 +51,52 @@ impl Share {
 impl Session<'_> {
     /// Fails unless the peer has the same request and the same committed state.
     pub async fn agree(&mut self) -> Result<()> {
-        self.agree_on_search(Digest::default(), |_| Vec::new()).await.map(drop)
+        self.agree_on_rows(Digest::default()).await
     }
 
-    /// The same, and on the rows to search and the prepared searches to use, which it returns. See
-    /// [`Self::greet`] for `take`.
-    pub async fn agree_on_search(
+    /// The same, and on the rows to read.
+    pub async fn agree_on_rows(&mut self, layout: Digest) -> Result<()> {
+        self.agree_on_terms(layout, |_| Terms::default()).await.map(drop)
+    }
+
+    /// The same, and on the terms of a search, which it returns. See [`Self::greet`] for `terms`.
+    pub async fn agree_on_terms(
         &mut self,
         layout: Digest,
-        take: impl FnOnce(&[Nonce]) -> Vec<Nonce>,
-    ) -> Result<Vec<Nonce>> {
-        let hello = self.greet(layout, take).await?;
+        terms: impl FnOnce(&Terms) -> Terms,
+    ) -> Result<Terms> {
+        self.include(&layout);
+        let hello = self.greet(terms).await?;
         ensure!(
             self.standing.committed == hello.standing.committed,
             Unsettled,
             "a change to the gallery was cut short; try again to have it finished"
         );
-        check_agreement(hello.layout == layout)?;
-        Ok(hello.tickets)
+        check_agreement(hello.catalogue == self.catalogue)?;
+        Ok(hello.terms)
+    }
+
+    /// Adds something from the catalogue to what the peer must agree on.
+    pub fn include(&mut self, fact: &impl Serialize) {
+        self.catalogue = digest("veilmatch gallery catalogue", &(self.catalogue, fact));
     }
 
     /// Exchanges hellos, and fails unless the two standings are at most one unfinished change
-    /// apart. `take` gives this server's tickets; on B it is shown A's. Returns the peer's hello
-    /// with B's tickets.
-    pub async fn greet(
-        &mut self,
-        layout: Digest,
-        take: impl FnOnce(&[Nonce]) -> Vec<Nonce>,
-    ) -> Result<Hello> {
-        let (request, standing) = (self.request, self.standing);
-        let hello = |tickets| Hello { request, standing, layout, tickets };
+    /// apart. `terms` gives this server's; on B it is shown A's. Returns the peer's hello with B's
+    /// terms.
+    pub async fn greet(&mut self, terms: impl FnOnce(&Terms) -> Terms) -> Result<Hello> {
+        let (request, standing, catalogue) = (self.request, self.standing, self.catalogue);
+        let hello = |terms| Hello { request, standing, catalogue, terms };
         let theirs = match self.side {
             Side::A => {
-                self.peer.send(&hello(take(&[]))).await?;
+                self.peer.send(&hello(terms(&Terms::default()))).await?;
                 self.peer.receive::<Hello>().await?
             }
             Side::B => {
                 let theirs = self.peer.receive::<Hello>().await?;
-                let own = hello(take(&theirs.tickets));
+                let own = hello(terms(&theirs.terms));
                 self.peer.send(&own).await?;
-                Hello { tickets: own.tickets, ..theirs }
+                Hello { terms: own.terms, ..theirs }
             }
         };
         ensure!(theirs.request == request, Protocol, "the servers were sent different requests");

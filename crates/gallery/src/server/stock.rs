@@ -7,21 +7,24 @@
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use bytes::Bytes;
 use veilmatch_base::codec::Digest;
 use veilmatch_base::{Cost, Nonce};
 use veilmatch_kernels::system::Process;
 use veilmatch_mpc::Seed;
 
+use veilmatch_mpc::gates::Tape;
+
 use crate::State;
+use crate::query::Plan;
 
 /// One server's material for one search. It cannot be copied.
 pub struct Material {
     /// The name by which both servers know it.
     pub ticket: Nonce,
+    pub plan: Plan,
     pub seed: Seed,
-    /// The keys for each chunk, or none if they are to come from the dealer as they are needed.
-    pub keys: VecDeque<Bytes>,
+    /// One for each cell and the conclusion, or none if they are to come from the dealer as they are needed.
+    pub tapes: VecDeque<Tape>,
     pub cost: Cost,
     pub dealer_cost: Cost,
 }
@@ -44,6 +47,29 @@ impl Stock {
             self.searches.clear();
         }
         &mut self.searches
+    }
+
+    /// Up to `most` searches for `plan`: the oldest, or those that are `wanted` and in that order.
+    pub fn take(
+        &mut self,
+        state: &State,
+        plan: Plan,
+        wanted: Option<&[Nonce]>,
+        most: usize,
+    ) -> Vec<Material> {
+        let searches = self.at(state);
+        let mut take = |ticket: Option<&Nonce>| {
+            let fits = |search: &Material| {
+                search.plan == plan && ticket.is_none_or(|ticket| search.ticket == *ticket)
+            };
+            searches.remove(searches.iter().position(fits)?)
+        };
+        match wanted {
+            Some(tickets) => {
+                tickets.iter().take(most).filter_map(|ticket| take(Some(ticket))).collect()
+            }
+            None => (0..most).map_while(|_| take(None)).collect(),
+        }
     }
 }
 

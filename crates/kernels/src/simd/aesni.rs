@@ -75,6 +75,10 @@ impl Simd for AesNi {
         unsafe { _mm_mullo_epi32(a, b) }
     }
     #[inline(always)]
+    fn mul_pairs16(self, a: __m128i, b: __m128i) -> __m128i {
+        unsafe { _mm_madd_epi16(a, b) }
+    }
+    #[inline(always)]
     fn add64(self, a: __m128i, b: __m128i) -> __m128i {
         unsafe { _mm_add_epi64(a, b) }
     }

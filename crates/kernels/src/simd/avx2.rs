@@ -91,6 +91,10 @@ impl<const VAES: bool> Simd for Avx2<VAES> {
         unsafe { _mm256_mullo_epi32(a, b) }
     }
     #[inline(always)]
+    fn mul_pairs16(self, a: __m256i, b: __m256i) -> __m256i {
+        unsafe { _mm256_madd_epi16(a, b) }
+    }
+    #[inline(always)]
     fn add64(self, a: __m256i, b: __m256i) -> __m256i {
         unsafe { _mm256_add_epi64(a, b) }
     }

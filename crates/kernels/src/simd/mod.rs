@@ -73,6 +73,8 @@ pub trait Simd: Copy {
     fn and(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     fn add32(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     fn mul32(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    /// In each 32-bit lane, a value whose low half is the sum of the two 16-bit products.
+    fn mul_pairs16(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     fn add64(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     fn sub64(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     /// In each 64-bit lane, the full product of the low halves of `a` and `b`.

@@ -71,6 +71,10 @@ impl Simd for Neon {
         cast(unsafe { vmulq_u32(cast(a), cast(b)) })
     }
     #[inline(always)]
+    fn mul_pairs16(self, a: uint8x16_t, b: uint8x16_t) -> uint8x16_t {
+        cast(unsafe { vpaddlq_u16(vmulq_u16(cast(a), cast(b))) })
+    }
+    #[inline(always)]
     fn add64(self, a: uint8x16_t, b: uint8x16_t) -> uint8x16_t {
         cast(unsafe { vaddq_u64(cast(a), cast(b)) })
     }

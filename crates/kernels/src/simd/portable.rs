@@ -57,6 +57,10 @@ impl Simd for Portable {
         each32(a, b, u32::wrapping_mul)
     }
     #[inline(always)]
+    fn mul_pairs16(self, a: Vector, b: Vector) -> Vector {
+        each32(a, b, |a, b| a.wrapping_mul(b).wrapping_add((a >> 16) * (b >> 16)))
+    }
+    #[inline(always)]
     fn add64(self, a: Vector, b: Vector) -> Vector {
         each64(a, b, u64::wrapping_add)
     }

@@ -1,12 +1,10 @@
-//! Threads, clocks, large buffers and forks: what needs the operating system directly.
+//! Threads, clocks, memory and forks: what needs the operating system directly.
 
 #![allow(unsafe_code)]
 
-mod buffer;
 mod fork;
 mod threads;
 
-pub use buffer::{Buffer, physical_memory};
 pub use fork::{NoFork, Process, Uninherited};
 pub use threads::{cpu_time, for_each};
 
@@ -22,4 +20,11 @@ pub fn start_writeback(file: &std::fs::File) {
             libc::SYNC_FILE_RANGE_WRITE,
         )
     };
+}
+
+/// The bytes of memory in this machine.
+pub fn physical_memory() -> u64 {
+    // SAFETY: `sysconf` has no preconditions.
+    let pages = unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) };
+    u64::try_from(pages).map_or(u64::MAX, |pages| pages * rustix::param::page_size() as u64)
 }

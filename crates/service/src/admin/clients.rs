@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use veilmatch_base::{Result, ensure};
-use veilmatch_gallery::IdFault;
+use veilmatch_gallery::{IdFault, Reveal};
 
 use super::fill_folder;
 use crate::config::{Config, LEDGER};
@@ -38,12 +38,13 @@ pub(super) fn create(folder: &Path, deployment: Deployment) -> Result<PathBuf> {
 }
 
 /// Lets a certificate use one server, at once. Given the same name and certificate again, it
-/// changes the roles and budget.
+/// changes the roles, the budget and the answers that its searches may ask for.
 pub fn client_add(
     config: &Path,
     certificate: &Path,
     name: &str,
     roles: &[Permission],
+    reveals: &[Reveal],
     budget: Option<u64>,
 ) -> Result<()> {
     ensure!(IdFault::of(name).is_none(), InvalidConfig, "a client's name is one line of text");
@@ -52,9 +53,14 @@ pub fn client_add(
         InvalidConfig,
         "a client needs a role: query, verify, enrol, import or admin"
     );
+    ensure!(
+        !reveals.is_empty(),
+        InvalidConfig,
+        "allow at least one answer: ids, any, count or best"
+    );
     let parsed = tls::certificate(&text::read(certificate)?)
         .map_err(|cause| text::invalid(certificate, cause))?;
-    ledger(config)?.add(&tls::fingerprint(&parsed), name, roles, budget)
+    ledger(config)?.add(&tls::fingerprint(&parsed), name, roles, reveals, budget)
 }
 
 /// Has one server refuse a client from its next request on, which is enough to stop it.

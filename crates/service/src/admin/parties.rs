@@ -117,6 +117,7 @@ pub fn deploy(
                 &certificate,
                 "owner",
                 &[Query, Enrol, Import, Admin],
+                &veilmatch_gallery::Reveal::ALL,
                 None,
             )?;
         }

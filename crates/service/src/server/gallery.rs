@@ -12,7 +12,7 @@ use futures_lite::future::block_on;
 use tokio::sync::{Mutex, Notify, RwLock, Semaphore, oneshot};
 use veilmatch_base::codec::Digest;
 use veilmatch_base::{Channel, Nonce, Result, ensure};
-use veilmatch_gallery::{Incoming, Operation, Server, Setup, Side, Verdict};
+use veilmatch_gallery::{Incoming, Network, Operation, Server, Setup, Side, Verdict};
 use veilmatch_store::LocalStore;
 
 use super::admission::Admitted;
@@ -80,7 +80,11 @@ impl GalleryService {
         let store = Box::new(LocalStore::open(&config.file(DATA), &setup, side));
         Ok(Self {
             server: Server::new(side, setup.clone(), store)
-                .with_max_stock(config.max_stock.max(config.stock)),
+                .with_max_stock(config.max_stock.max(config.stock))
+                .with_network(Network {
+                    latency: Duration::from_millis(config.link_latency_ms),
+                    bits_per_second: config.link_mbit as f64 * 1e6,
+                }),
             side,
             setup,
             ledger: Ledger::open(&config.file(LEDGER))?,
@@ -198,7 +202,7 @@ fn execute(node: &Node, call: Call, run: Run) -> Result<(&'static str, Bytes)> {
     let (gallery, Call { request, content, incoming, as_json, admitted: _admitted, .. }) =
         (node.gallery()?, call);
     let operation = incoming.operation();
-    let charged = matches!(operation, Operation::Identify { .. } | Operation::Verify { .. });
+    let charged = operation.probes() > 0;
     let history = charged.then(|| gallery.server.state()).transpose()?.map(|state| state.history);
     if let Some(history) = history.filter(|_| is_retry) {
         gallery.ledger.check_rerun(request, history)?;

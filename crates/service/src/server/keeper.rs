@@ -9,7 +9,7 @@ use bytes::Bytes;
 use hyper::Method;
 use tokio::time::{sleep, timeout};
 use veilmatch_base::{Error, ErrorKind, Result};
-use veilmatch_gallery::{Client, Setup};
+use veilmatch_gallery::{Client, Query, Setup};
 
 use super::{Node, blocking};
 use crate::config::Role;
@@ -111,7 +111,7 @@ impl Upkeep {
         if std::mem::replace(&mut self.version, summary.version) != summary.version {
             return Ok(PAUSE_AFTER_CHANGE);
         }
-        match client.prepare(1) {
+        match client.restock(1, Query::default()) {
             // The stock is as large as the memory allows.
             Err(error) if error.kind() == ErrorKind::Limit => Ok(INTERVAL),
             outcome => outcome.map(|()| Duration::ZERO),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use veilmatch_base::{Error, ErrorKind, Result, bail};
-use veilmatch_gallery::Operation;
+use veilmatch_gallery::{Operation, Reveal};
 
 use super::gallery::Call;
 use super::{Caller, Node, blocking};
@@ -12,11 +12,10 @@ use crate::ledger::{Permission, Window};
 
 /// Says whether the call was charged before.
 pub async fn charge(node: &Arc<Node>, call: &Call) -> Result<bool> {
-    let probes = match *call.incoming.operation() {
-        Operation::Identify { probes, .. } => probes.into(),
-        Operation::Verify { .. } => 1,
-        _ => return Ok(false),
-    };
+    let probes = call.incoming.operation().probes();
+    if probes == 0 {
+        return Ok(false);
+    }
     let Caller::Client(client) = call.caller.clone() else { return Err(forbidden()) };
     let budget = Window {
         limit: client.budget.unwrap_or(node.config.budget),
@@ -36,8 +35,13 @@ pub fn authorise(node: &Node, caller: &Caller, operation: &Operation) -> Result<
     let limit = node.config.max_enrol_templates;
     let (any_of, why): (&[_], _) = match operation {
         Op::Summary | Op::Roster(_) | Op::Contains(_) | Op::Settle { .. } => return Ok(()),
-        Op::Prepare { .. } | Op::Identify { .. } => (&[Query], "to search".into()),
-        Op::Verify { .. } => (&[Query, Verify], "to verify".into()),
+        Op::Prepare { query, .. } | Op::Identify { query, .. } => {
+            return may_search(node, caller, query.reveal, "to search").map(drop);
+        }
+        Op::Screen { .. } => {
+            return may_search(node, caller, Reveal::Any, "to enrol uniquely").map(drop);
+        }
+        Op::Verify { .. } => return may_verify(node, caller).map(drop),
         Op::Stage { staged, ids, .. } if staged.saturating_add(ids.len() as u64) > limit => {
             (&[Import], format!("to enrol more than {limit} templates at once"))
         }
@@ -49,6 +53,28 @@ pub fn authorise(node: &Node, caller: &Caller, operation: &Operation) -> Result<
         Op::Check | Op::Restage { .. } => (&[Admin], "to check or refresh".into()),
     };
     require(node, caller, any_of, &why).map(drop)
+}
+
+/// The caller's fingerprint, if it may verify. To ask that of every id is to search for ids.
+pub fn may_verify<'a>(node: &Node, caller: &'a Caller) -> Result<&'a str> {
+    require(node, caller, &[Permission::Verify], "to verify")
+        .or_else(|_| may_search(node, caller, Reveal::Ids, "to verify"))
+}
+
+fn may_search<'a>(node: &Node, caller: &'a Caller, reveal: Reveal, why: &str) -> Result<&'a str> {
+    let fingerprint = require(node, caller, &[Permission::Query], why)?;
+    if let Caller::Client(client) = caller
+        && !client.reveals.contains(&reveal)
+    {
+        let allowed: Vec<_> = client.reveals.iter().map(|reveal| reveal.name()).collect();
+        let (name, wanted, own) = (&client.name, reveal.name(), node.config.role);
+        bail!(
+            Forbidden,
+            "\"{name}\" needs the answer {wanted} {why}, and {own} allows it only {}",
+            allowed.join(", ")
+        );
+    }
+    Ok(fingerprint)
 }
 
 /// The caller's fingerprint, if it is a client with one of these roles.

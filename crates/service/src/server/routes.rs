@@ -22,7 +22,7 @@ use super::admission::Admitted;
 use super::gallery::{self, Call, Offer};
 use super::links::{self, RUN_HEADER};
 use super::listener::Presented;
-use super::policy::require;
+use super::policy::{may_verify, require};
 use super::telemetry::Event;
 use super::{Caller, MAX_BODY_BYTES, Node, Service, blocking};
 use crate::api::{self, Decision, Issued, Problem, Sealed, Subject};
@@ -138,12 +138,7 @@ async fn request(State(node): State<Arc<Node>>, posted: Posted) -> Result<Respon
     (status = "default", body = Problem, content_type = PROBLEM),
 ))]
 async fn challenge(State(node): State<Arc<Node>>, posted: Posted) -> Result<Json<Issued>, Refusal> {
-    let client = require(
-        &node,
-        &posted.caller,
-        &[Permission::Query, Permission::Verify],
-        "to get a challenge",
-    )?;
+    let client = may_verify(&node, &posted.caller)?;
     let Subject { id } = posted.json()?;
     IdFault::check(&id)?;
     let nonce = node.gallery()?.challenges.issue(client, &id)?;
@@ -160,8 +155,7 @@ async fn challenge(State(node): State<Arc<Node>>, posted: Posted) -> Result<Json
     ),
 )]
 async fn sealed(State(node): State<Arc<Node>>, posted: Posted) -> Result<Response, Refusal> {
-    let client =
-        require(&node, &posted.caller, &[Permission::Query, Permission::Verify], "to verify")?;
+    let client = may_verify(&node, &posted.caller)?;
     let (gallery, request) = (node.gallery()?, wire::parse_nonce(&posted.last_segment)?);
     let Sealed { id, envelope } = posted.json()?;
     IdFault::check(&id)?;

@@ -131,7 +131,12 @@ impl Event {
             Operation::Roster(_) => ("list", None, None),
             Operation::Contains(ids) => ("contains", Some(ids.len() as u64), None),
             Operation::Prepare { queries, .. } => ("prepare", Some(*queries), None),
-            Operation::Identify { probes, .. } => ("identify", Some((*probes).into()), None),
+            Operation::Identify { probes, query, .. } => {
+                let name = ["identify", "identify-any", "identify-count", "identify-best"]
+                    [query.reveal as usize];
+                (name, Some((*probes).into()), None)
+            }
+            Operation::Screen { ids, .. } => ("screen", Some(ids.len() as u64), None),
             Operation::Verify { id } if call.as_json => {
                 ("verify-sealed", Some(1), Some(id.as_str()))
             }

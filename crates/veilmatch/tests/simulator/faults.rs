@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use veilmatch::parties::{Dealer, Setup};
-use veilmatch::{ErrorKind, Existing};
+use veilmatch::{Comparison, ErrorKind, Existing, Query, Reveal};
 
 use crate::network::*;
 
@@ -34,12 +34,19 @@ fn a_faulty_link_gives_an_error_or_the_right_answer() {
     gallery.enroll(&ids, &templates, Existing::Refuse).unwrap();
     gallery.identify(&[3.0]).unwrap();
 
-    for prepared in [0, 1] {
+    let cases = [
+        (0, Reveal::Ids, Comparison::OneRound),
+        (1, Reveal::Ids, Comparison::OneRound),
+        (0, Reveal::Ids, Comparison::Lean),
+        (1, Reveal::Best, Comparison::Lean),
+    ];
+    for (prepared, reveal, comparison) in cases {
+        let query = Query::from(reveal).comparison(comparison);
         let failures = with_every_fault(&wire, |mend| {
-            let found = gallery.identify(&[0.5]);
+            let found = gallery.identify_many(&[0.5], query);
             mend();
-            gallery.prepare(prepared).unwrap();
-            found.inspect(|found| assert_eq!(found.ids, ["7"])).is_ok()
+            gallery.prepare(prepared, query).unwrap();
+            found.inspect(|found| assert_eq!(found[0].ids, ["7"])).is_ok()
         });
         assert!(failures >= 40, "only {failures} faults were noticed");
     }
@@ -97,7 +104,7 @@ fn random_work_on_faulty_links_follows_a_model_and_reuses_no_mask() {
                     gallery.remove(&[&id]).map(|erased| assert_eq!(erased, 1))
                 }
                 2 => gallery.refresh(),
-                3 => gallery.prepare(2),
+                3 => gallery.prepare(2, Reveal::Ids),
                 4 if model.contains_key(&id) => gallery
                     .verify(&id, &point(place))
                     .map(|found| assert_eq!(found.matched, model[&id] == place)),

@@ -1,5 +1,6 @@
 //! The real parties on simulated links: what each one sees, and what faulty links do.
 
+mod answers;
 mod faults;
 mod network;
 mod views;

@@ -16,7 +16,7 @@ pub const TAG: usize = 27;
 pub const CLIENT: u8 = 0;
 pub const DEALER: u8 = 3;
 pub const MASKED_VECTORS: u8 = 4;
-pub const MASKED_SCORES: u8 = 5;
+pub const MASKED_SHARES: u8 = 5;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Fault {

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use veilmatch::Existing;
 use veilmatch::parties::Frame;
+use veilmatch::{Comparison, Existing, Query, Reveal};
 
 use crate::network::*;
 
@@ -21,24 +21,28 @@ fn looks_uniform(bytes: &[u8]) -> bool {
 /// twice repeats.
 #[test]
 fn all_that_a_server_receives_or_can_open_looks_uniform_and_never_repeats() {
-    for (dim, templates) in [(DIM, 2), (1, DIM)] {
+    let queries = Reveal::ALL.map(Query::from).into_iter().flat_map(|query| {
+        [Comparison::OneRound, Comparison::Lean].map(|way| query.comparison(way))
+    });
+    for (dim, templates, query) in
+        queries.map(|query| (1, DIM, query)).chain([(DIM, 2, Query::default())])
+    {
         let (gallery, wire) = gallery(dim);
+        let ids: Vec<_> = (0..templates).map(|id| id.to_string()).collect();
         for _ in 0..2 {
-            gallery
-                .enroll(&vec!["same"; templates], &vec![0.0; dim * templates], Existing::Append)
-                .unwrap();
+            gallery.enroll(&ids, &vec![0.0; dim * templates], Existing::Append).unwrap();
         }
-        gallery.prepare(3).unwrap();
+        gallery.prepare(3, query).unwrap();
         for _ in 0..2 {
-            let found = gallery.identify_many(&vec![0.0; 2 * dim]).unwrap();
-            assert!(found.iter().all(|found| found.ids == ["same"]));
+            let found = gallery.identify_many(&vec![0.0; 2 * dim], query).unwrap();
+            assert!(found.iter().all(|found| found.matched));
         }
-        assert!(gallery.verify("same", &vec![0.0; dim]).unwrap().matched);
+        assert!(gallery.verify("0", &vec![0.0; dim]).unwrap().matched);
 
         let log = &wire.lock().log;
         let received = |server| log.iter().filter(move |frame| frame.head[TO] == server);
         let opened = |server| {
-            received(server).filter(|f| matches!(f.head[TAG], MASKED_VECTORS | MASKED_SCORES))
+            received(server).filter(|f| matches!(f.head[TAG], MASKED_VECTORS | MASKED_SHARES))
         };
         let words = |frame: &Frame| {
             frame
@@ -56,22 +60,27 @@ fn all_that_a_server_receives_or_can_open_looks_uniform_and_never_repeats() {
                 .flat_map(|(a, b)| a.wrapping_add(b).to_le_bytes())
                 .collect()
         });
-        let sums: Vec<Vec<u8>> = sums.collect();
-        assert_eq!(sums.len(), 2 + 2 * 3);
+        let xors = opened(1)
+            .zip(opened(2))
+            .map(|(a, b)| a.body.iter().zip(&b.body).map(|(a, b)| a ^ b).collect());
+        let sums: Vec<Vec<u8>> = sums.chain(xors).collect();
+        assert!(sums.len() >= 2 * (2 + 2 * 3));
 
         for server in [1, 2] {
             let bodies = received(server)
                 .map(|frame| &frame.body[..])
                 .chain(sums.iter().map(|sum| &sum[..]));
             let mut seen = HashSet::new();
-            for body in bodies.filter(|body| body.len() >= 4 * DIM) {
+            for body in bodies.filter(|body| body.len() >= 2048) {
                 assert!(looks_uniform(body));
                 assert!(body.chunks_exact(16).all(|block| seen.insert(block)));
             }
             assert!(seen.len() >= DIM);
         }
         for share in received(CLIENT).filter(|frame| frame.body.len() >= 2048) {
-            assert!(looks_uniform(&share.body));
+            // Of each probe's bits, the second half is that of second templates, and always zero.
+            let firsts: Vec<_> = share.body.chunks(DIM / 8).step_by(2).flatten().copied().collect();
+            assert!(looks_uniform(&firsts));
         }
     }
 }
@@ -94,4 +103,48 @@ fn the_dealer_gets_the_same_whatever_the_probe_and_the_client_never_talks_to_it(
         views[0].iter().map(|(from, _, body)| (*from, *body)).collect::<Vec<_>>(),
         [(1, 0), (2, 0)]
     );
+}
+
+/// The servers' replies to searches of one gallery by a probe that matches these rows.
+fn replies(matching: &[usize], query: Query) -> Vec<[Vec<u8>; 2]> {
+    let (gallery, wire) = gallery(1);
+    // Alice has the first three templates.
+    let ids: Vec<_> = (0..20).map(|row| row.max(2).to_string()).collect();
+    let templates: Vec<_> =
+        (0..20).map(|row| if matching.contains(&row) { 0.0 } else { 3.0 }).collect();
+    gallery.enroll(&ids, &templates, Existing::Refuse).unwrap();
+    let search = |_| {
+        gallery.identify_many(&[0.0], query).unwrap();
+        let log = &wire.lock().log;
+        let replies: Vec<_> = log.iter().filter(|frame| frame.head[TO] == CLIENT).collect();
+        let replies = replies.last_chunk::<2>().unwrap();
+        // No list of ids, or anything else of that size, rides in the head.
+        assert!(query.reveal.names_people() || replies.iter().all(|frame| frame.head.len() < 160));
+        replies.map(|frame| frame.body.to_vec())
+    };
+    (0..64).map(search).collect()
+}
+
+#[test]
+fn any_opens_one_bit_whoever_matches_and_however_many() {
+    for comparison in [Comparison::OneRound, Comparison::Lean] {
+        for matching in [&[][..], &[0], &[19], &[1, 2, 5, 7, 8]] {
+            let seen: BTreeSet<_> =
+                replies(matching, Query::from(Reveal::Any).comparison(comparison))
+                    .into_iter()
+                    .collect();
+            let any = u8::from(!matching.is_empty());
+            assert_eq!(seen, BTreeSet::from([0, 1].map(|share| [vec![share], vec![share ^ any]])));
+        }
+    }
+}
+
+#[test]
+fn the_client_cannot_tell_which_of_an_ids_templates_matched() {
+    for matching in [&[0][..], &[1], &[2], &[0, 1, 2]] {
+        for [a, b] in replies(matching, Query::default()) {
+            assert_eq!(a.iter().zip(&b).map(|(a, b)| a ^ b).collect::<Vec<_>>(), [1, 0, 0]);
+            assert_eq!(a[0] & 0b110, 0);
+        }
+    }
 }

@@ -1,0 +1,266 @@
+//! From shares of the products to shares of the answer. The servers evaluate this circuit, and the
+//! dealer runs through it to deal for them.
+//!
+//! The rows are cut into *chunks*. One probe's work on one chunk is a *cell*, and its *conclusion*
+//! makes the answer from its cells. Each is a lane with a tape of its own, so a search that was dealt
+//! alone fits any batch. As many chunks as a party has memory for are a *stretch*, whose cells share
+//! their rounds.
+
+use std::ops::Range;
+
+use veilmatch_base::{Result, Secret, ensure};
+use veilmatch_kernels::{Backend, Word};
+use veilmatch_mpc::gates::{COUNTED_AT_ONCE, Comparison, Contenders, Gates, Lane, Values};
+use veilmatch_template::{IrisRule, Spec};
+
+use crate::messages::max_probes;
+use crate::owners::{Owners, set};
+use crate::query::{Plan, Reveal};
+use crate::shape::Shape;
+
+/// What a party holds for one stretch.
+const STRETCH_BYTES: usize = 96 << 20;
+/// The words that it holds for each product, tapes aside: the product, its planes and messages.
+const WORKING_WORDS: usize = 8;
+const MAX_CHUNK_ROWS: usize = 1 << 15;
+
+/// One search's circuit, in the ring of `W`.
+pub struct Circuit<'a, W> {
+    pub spec: &'a Spec,
+    pub plan: Plan,
+    pub shape: Shape,
+    rows: usize,
+    owners: &'a Owners,
+    chunk_rows: usize,
+    ring: std::marker::PhantomData<W>,
+}
+
+/// What a cell leaves for the conclusion.
+pub enum Outcome<W: Word> {
+    /// One bit for each row.
+    Matches(Secret<u64>),
+    Winner(Contenders<W>),
+}
+
+impl<'a, W: Word> Circuit<'a, W> {
+    pub fn new(spec: &'a Spec, plan: Plan, rows: usize, owners: &'a Owners) -> Result<Self> {
+        ensure!(rows < 1 << 31, Limit, "a search covers fewer than 2^31 templates");
+        if plan.reveal == Reveal::Best {
+            spec.expect_ranking()?;
+        }
+        let mut circuit = Self {
+            spec,
+            plan,
+            shape: Shape::of(spec),
+            rows,
+            owners,
+            chunk_rows: 0,
+            ring: Default::default(),
+        };
+        let fitting = STRETCH_BYTES / max_probes(spec) / circuit.row_bytes(false);
+        circuit.chunk_rows = 1 << fitting.clamp(64, MAX_CHUNK_ROWS).ilog2();
+        Ok(circuit)
+    }
+
+    /// At least what a server is dealt for one row and probe.
+    pub fn dealt_bytes(&self) -> usize {
+        let choosing = if self.plan.reveal == Reveal::Best { 2 * W::BYTES } else { 0 };
+        self.shape.fan() * self.plan.comparison.dealt_bytes::<W>(self.bits()) + choosing
+    }
+
+    /// What a party holds for one row and probe. Tapes that are in stock take no more room.
+    fn row_bytes(&self, in_stock: bool) -> usize {
+        self.shape.fan() * WORKING_WORDS * W::BYTES + if in_stock { 0 } else { self.dealt_bytes() }
+    }
+
+    /// The rows of each stretch, for so many probes of which some are `in_stock`.
+    pub fn stretches(
+        &self,
+        probes: usize,
+        in_stock: usize,
+    ) -> impl Iterator<Item = Range<usize>> + use<W> {
+        let bytes = in_stock * self.row_bytes(true) + (probes - in_stock) * self.row_bytes(false);
+        pieces(0..self.rows, (STRETCH_BYTES / bytes / self.chunk_rows).max(1) * self.chunk_rows)
+    }
+
+    /// Each chunk of a stretch with each probe, in the order in which their tapes come.
+    pub fn cells(
+        &self,
+        stretch: Range<usize>,
+        probes: usize,
+    ) -> impl Iterator<Item = (Range<usize>, usize)> + use<W> {
+        pieces(stretch, self.chunk_rows)
+            .flat_map(move |chunk| (0..probes).map(move |probe| (chunk.clone(), probe)))
+    }
+
+    /// How many probes' conclusions a party has memory for.
+    pub fn conclusions_at_once(&self) -> usize {
+        let counted = matches!(self.plan.reveal, Reveal::Any | Reveal::Count);
+        let bytes = self.rows / 2 + if counted { 16 * self.rows.min(COUNTED_AT_ONCE) } else { 0 };
+        (STRETCH_BYTES / bytes.max(1)).max(1)
+    }
+
+    /// The lane of a chunk's cells, or else of the conclusion.
+    pub fn lane(&self, backend: Backend, chunk: Option<&Range<usize>>) -> Lane {
+        let number = chunk.map_or(0, |chunk| 1 + chunk.start / self.chunk_rows);
+        Lane { backend, comparison: self.plan.comparison, number: number as u32 }
+    }
+
+    pub fn has_keys(&self) -> bool {
+        self.plan.comparison == Comparison::OneRound
+    }
+
+    /// `products` has this party's share of each of the probe's products with the chunk's rows, and
+    /// `bound` its share of what a score must reach.
+    pub async fn cell(
+        &self,
+        gates: &mut Gates<'_>,
+        products: Vec<&[W]>,
+        bound: W,
+    ) -> Result<Outcome<W>> {
+        if let Some(rule) = self.spec.iris() {
+            return self.match_irises(gates, rule, products).await.map(Outcome::Matches);
+        }
+        let mut margins = Secret::<W>::zeroed(products[0].len());
+        margins
+            .iter_mut()
+            .zip(products[0])
+            .for_each(|(margin, score)| *margin = score.minus(bound));
+        let margins = Values::new(margins);
+        Ok(match self.plan.reveal {
+            Reveal::Best => {
+                Outcome::Winner(gates.knock_out(Contenders::new(margins), self.bits()).await?)
+            }
+            _ => Outcome::Matches(gates.non_negative(margins, self.bits()).await?),
+        })
+    }
+
+    /// For each row, whether at any shift the codes are both close and overlap enough.
+    ///
+    /// The products are `2 (overlap - 2 differing)` and `2 overlap`. So `differing / overlap <= a / b`
+    /// where `b` times the first, less `b - 2a` times the second, is at least zero.
+    async fn match_irises(
+        &self,
+        gates: &mut Gates<'_>,
+        rule: &IrisRule,
+        products: Vec<&[W]>,
+    ) -> Result<Secret<u64>> {
+        let (shifts, blocks) = (self.shape.shifts(), products[0].len().div_ceil(64));
+        let (a, b) = (i64::from(rule.fraction.0), i64::from(rule.fraction.1));
+        let least_overlap = gates.public(W::wrap(2 * rule.min_overlap as i64));
+
+        let mut margins = Secret::<W>::zeroed(2 * shifts * blocks * 64);
+        let (close, enough) = margins.split_at_mut(shifts * blocks * 64);
+        for shift in 0..shifts {
+            let rows = products[shift].iter().zip(products[shifts + shift]);
+            for (at, (agreeing, overlap)) in (shift * blocks * 64..).zip(rows) {
+                close[at] = agreeing.times(W::wrap(b)).minus(overlap.times(W::wrap(b - 2 * a)));
+                enough[at] = overlap.minus(least_overlap);
+            }
+        }
+        let passed = gates.non_negative(Values::new(margins), self.bits()).await?;
+        let (close, enough) = passed.split_at(shifts * blocks);
+        let matches = gates.and(close, enough).await?;
+        gates.or_planes(matches, blocks).await
+    }
+
+    /// This party's share of one probe's answer, in which the `excluded` rows count as no match.
+    pub async fn conclude(
+        &self,
+        gates: &mut Gates<'_>,
+        cells: Vec<Outcome<W>>,
+        excluded: &[usize],
+    ) -> Result<Vec<u8>> {
+        let (mut matches, mut winners) = (Vec::new(), Vec::new());
+        for cell in cells {
+            match cell {
+                Outcome::Matches(bits) => matches.push(bits),
+                Outcome::Winner(winner) => winners.push(winner),
+            }
+        }
+        let mut bits = Secret::concat(matches.iter().map(|bits| &**bits));
+        drop(matches);
+        let past_the_end = self.rows..64 * bits.len();
+        excluded.iter().copied().chain(past_the_end).for_each(|row| set(&mut bits, row, 0));
+        self.owners.merge(gates, &mut bits).await?;
+
+        Ok(match self.plan.reveal {
+            Reveal::Ids => bits.as_ref()[..self.rows.div_ceil(8)].to_vec(),
+            Reveal::Any => vec![gates.any(&bits, self.rows).await? as u8],
+            Reveal::Count => gates.count(&bits, self.rows).await?.to_le_bytes().into(),
+            Reveal::Best if winners.is_empty() => vec![0; 4],
+            Reveal::Best => {
+                let finalists = Contenders::join(&winners, self.chunk_rows.ilog2() as usize);
+                let winner = gates.knock_out(finalists, self.bits()).await?;
+                (gates.place_if_non_negative(winner, self.bits()).await? as u32)
+                    .to_le_bytes()
+                    .into()
+            }
+        })
+    }
+
+    fn bits(&self) -> u32 {
+        self.spec.encoding().comparison_bits
+    }
+}
+
+/// One probe's answer, from both servers' shares of it.
+pub enum Opened {
+    /// The matching rows, or the best one.
+    Rows(Vec<usize>),
+    Any(bool),
+    Count(u64),
+}
+
+impl Opened {
+    /// Each probe's answer, unless the shares cannot be those of a search of so many `rows`.
+    pub fn all(
+        reveal: Reveal,
+        rows: usize,
+        probes: usize,
+        [a, b]: [&[u8]; 2],
+    ) -> Option<Vec<Self>> {
+        let len = match reveal {
+            Reveal::Ids => rows.div_ceil(8),
+            Reveal::Any => 1,
+            Reveal::Count | Reveal::Best => 4,
+        };
+        let one = |probe: usize| {
+            Self::one(reveal, rows, [a, b].map(|share| &share[probe * len..][..len]))
+        };
+        (a.len() == probes * len && b.len() == a.len()).then(|| (0..probes).map(one).collect())?
+    }
+
+    fn one(reveal: Reveal, rows: usize, [a, b]: [&[u8]; 2]) -> Option<Self> {
+        let word = |bytes: &[u8]| bytemuck::pod_read_unaligned::<u32>(bytes);
+        let found = match reveal {
+            Reveal::Any => {
+                return Some(a[0] ^ b[0]).filter(|&any| any <= 1).map(|any| Self::Any(any == 1));
+            }
+            Reveal::Count => {
+                let count = word(a).wrapping_add(word(b));
+                return (count as usize <= rows).then_some(Self::Count(count.into()));
+            }
+            Reveal::Best => match (word(a) ^ word(b)) as usize {
+                0 => Vec::new(),
+                place if place % 2 == 1 => vec![place / 2],
+                _ => return None,
+            },
+            Reveal::Ids => {
+                let bytes =
+                    a.iter().zip(b).map(|(a, b)| a ^ b).enumerate().filter(|&(_, byte)| byte != 0);
+                bytes
+                    .flat_map(|(at, byte)| {
+                        (0..8).filter(move |bit| byte >> bit & 1 == 1).map(move |bit| 8 * at + bit)
+                    })
+                    .collect()
+            }
+        };
+        found.iter().all(|&row| row < rows).then_some(Self::Rows(found))
+    }
+}
+
+/// `range` in pieces of `len`.
+pub fn pieces(range: Range<usize>, len: usize) -> impl Iterator<Item = Range<usize>> {
+    range.clone().step_by(len).map(move |start| start..range.end.min(start + len))
+}

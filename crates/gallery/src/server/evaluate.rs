@@ -1,0 +1,212 @@
+//! A server's part in one batch of searches (Funshade, protocol 5): it opens the probes under fresh
+//! masks, multiplies them with every record, and evaluates the circuit on the products.
+
+use std::collections::VecDeque;
+
+use veilmatch_base::codec::digest;
+use veilmatch_base::{Cost, Phase, Result, Secret, ensure};
+use veilmatch_kernels::Word;
+use veilmatch_mpc::gates::{Gates, Tape, lockstep};
+use veilmatch_mpc::{Side, share};
+
+use super::Server;
+use super::scan::View;
+use super::session::{Session, Share};
+use super::stock::Material;
+use crate::circuit::{Circuit, Outcome, pieces};
+use crate::layout::Layout;
+use crate::messages::{Bill, Corrections, Goods, Keys, MaskedShares, MaskedVectors, Order, Seeds};
+use crate::owners::Owners;
+use crate::query::Plan;
+use crate::setup::in_ring;
+use crate::sweep::{Probes, Sink};
+
+/// Searches that share one pass.
+pub struct Batch<'a> {
+    pub plan: Plan,
+    pub view: View<'a>,
+    pub owners: &'a Owners,
+    pub probes: usize,
+    pub share: Share,
+    /// Material for the first probes. The dealer deals for the rest meanwhile.
+    pub prepared: Vec<Material>,
+    /// For each probe, if for any, the rows that are to count as no match.
+    pub excluded: Vec<Vec<usize>>,
+}
+
+impl Server {
+    /// This server's share of each probe's answer, end to end.
+    pub(super) async fn search(
+        &self,
+        session: &mut Session<'_>,
+        batch: Batch<'_>,
+    ) -> Result<Vec<u8>> {
+        let spec = self.setup.spec_at(&session.standing.committed)?;
+        in_ring!(spec, W => {
+            let circuit = Circuit::<W>::new(&spec, batch.plan, batch.view.layout.rows(), batch.owners)?;
+            self.evaluate(session, &circuit, batch).await
+        })
+    }
+
+    async fn evaluate<W: Word>(
+        &self,
+        session: &mut Session<'_>,
+        circuit: &Circuit<'_, W>,
+        batch: Batch<'_>,
+    ) -> Result<Vec<u8>> {
+        let Batch { plan, view, owners, probes: count, share, prepared: mut searches, excluded } =
+            batch;
+        let (compute, in_stock) = (session.compute, searches.len());
+        for search in &searches {
+            session.earlier_cost += search.cost;
+            session.dealer_cost += search.dealer_cost;
+        }
+        if in_stock < count {
+            session.meter.enter(Phase::Offline);
+            searches
+                .extend(self.order(session, plan, view.layout, owners, count - in_stock).await?);
+            session.meter.enter(Phase::Online);
+        }
+        let (seeds, mut tapes): (Vec<_>, Vec<_>) =
+            searches.into_iter().map(|search| (search.seed, search.tapes)).unzip();
+
+        let (spec, width) = (circuit.spec, circuit.shape.width());
+        let mut words = share.words::<W>(compute.backend, count * (width + 1))?;
+        let (entries, bounds) = words.split_at_mut(count * width);
+        let masks: Vec<_> =
+            seeds.iter().map(|seed| share::from_seed::<W>(compute.backend, seed, width)).collect();
+        share::skew(
+            &mut session.peer,
+            &MaskedVectors,
+            entries,
+            &Secret::concat(masks.iter().map(|mask| &**mask)),
+        )
+        .await?;
+        let subject = (session.standing.committed.history, view.layout.digest());
+        let probes =
+            Probes::new(circuit.shape, entries, digest("veilmatch gallery records", &subject));
+
+        // A score must reach the threshold, and under a distance the probe's squared norm as well.
+        let less_norms = spec.encoding().subtracts_norms;
+        let threshold =
+            if self.side == Side::A && !spec.has_secret_bound() { spec.threshold()? } else { 0 };
+        for bound in &mut *bounds {
+            *bound = W::wrap(threshold).plus(if less_norms { *bound } else { W::default() });
+        }
+
+        let mut outcomes: Vec<Vec<Outcome<W>>> = (0..count).map(|_| Vec::new()).collect();
+        for stretch in circuit.stretches(count, in_stock) {
+            let scan = |rows, sink: &mut Sink<'_, W>| self.scan::<W>(&view, rows, less_norms, sink);
+            let products =
+                self.sweeps.run((compute, session.meter), &probes, stretch.clone(), scan)?;
+            let mut cells = Vec::new();
+            for (chunk, probe) in circuit.cells(stretch.clone(), count) {
+                let tape = self.next_tape(session, circuit, &mut tapes[probe]).await?;
+                let lane = circuit.lane(compute.backend, Some(&chunk));
+                let (mut gates, mailbox) = Gates::server(lane, self.side, &seeds[probe], tape);
+                let (products, bound) = (products.of(probe, &chunk), bounds[probe]);
+                cells.push((mailbox, async move {
+                    let outcome = circuit.cell(&mut gates, products, bound).await?;
+                    gates.finish().map(|_| (probe, outcome))
+                }));
+            }
+            let bytes = count * stretch.len() * circuit.dealt_bytes();
+            for (probe, outcome) in
+                lockstep(&mut session.peer, &MaskedShares, compute, bytes, cells).await?
+            {
+                outcomes[probe].push(outcome);
+            }
+        }
+
+        let mut answers = Vec::new();
+        for wave in pieces(0..count, circuit.conclusions_at_once()) {
+            let (bytes, mut conclusions) = (wave.len() * view.layout.rows(), Vec::new());
+            for probe in wave {
+                let tape = self.next_tape(session, circuit, &mut tapes[probe]).await?;
+                let lane = circuit.lane(compute.backend, None);
+                let (mut gates, mailbox) = Gates::server(lane, self.side, &seeds[probe], tape);
+                let cells = std::mem::take(&mut outcomes[probe]);
+                let excluded = excluded.get(probe).map_or(&[][..], Vec::as_slice);
+                conclusions.push((mailbox, async move {
+                    let answer = circuit.conclude(&mut gates, cells, excluded).await?;
+                    gates.finish().map(|_| answer)
+                }));
+            }
+            answers.extend(
+                lockstep(&mut session.peer, &MaskedShares, compute, bytes, conclusions)
+                    .await?
+                    .concat(),
+            );
+        }
+
+        if in_stock < count {
+            session.meter.enter(Phase::Offline);
+            session.dealer_cost += session.dealer.receive::<Bill>().await?.0;
+            session.meter.enter(Phase::Online);
+        }
+        Ok(answers)
+    }
+
+    /// Asks the dealer for `count` searches, and returns their seeds. The tapes follow.
+    pub(super) async fn order(
+        &self,
+        session: &mut Session<'_>,
+        plan: Plan,
+        layout: &Layout,
+        owners: &Owners,
+        count: usize,
+    ) -> Result<Vec<Material>> {
+        let goods = Goods::Searches {
+            runs: layout.runs().to_vec(),
+            merges: owners.sizes(),
+            bound: session.standing.committed.bound,
+            plan,
+            searches: count as u32,
+        };
+        session.dealer.send(&Order { setup: self.fingerprint, goods }).await?;
+        let Seeds(seeds) = session.dealer.receive().await?;
+        ensure!(seeds.len() == count, Protocol, "the dealer sent the wrong number of seeds");
+        let (cost, dealer_cost) = (Cost::default(), Cost::default());
+        let material = |(ticket, seed)| Material {
+            ticket,
+            plan,
+            seed,
+            tapes: VecDeque::new(),
+            cost,
+            dealer_cost,
+        };
+        Ok(seeds.into_iter().map(material).collect())
+    }
+
+    /// A search's next tape: from its stock, or else as the dealer sends it.
+    async fn next_tape<W: Word>(
+        &self,
+        session: &mut Session<'_>,
+        circuit: &Circuit<'_, W>,
+        stock: &mut VecDeque<Tape>,
+    ) -> Result<Tape> {
+        if let Some(tape) = stock.pop_front() {
+            return Ok(tape);
+        }
+        session.meter.enter(Phase::Offline);
+        let tape = self.receive_tape(session, circuit).await?;
+        session.meter.enter(Phase::Online);
+        Ok(tape)
+    }
+
+    /// Its size is checked as it is used.
+    pub(super) async fn receive_tape<W: Word>(
+        &self,
+        session: &mut Session<'_>,
+        circuit: &Circuit<'_, W>,
+    ) -> Result<Tape> {
+        let mut tape = Tape::default();
+        if circuit.has_keys() {
+            tape.keys = session.dealer.receive_any::<Keys>().await?.1;
+        }
+        if self.side == Side::B {
+            tape.corrections = session.dealer.receive_any::<Corrections>().await?.1;
+        }
+        Ok(tape)
+    }
+}

@@ -1,0 +1,70 @@
+//! Which dot products a probe has with a record.
+//!
+//! Most metrics need one. An iris code is stored as two *parts*, its entries and their magnitudes,
+//! and each is multiplied with the probe's at every shift. The probe is opened once: a shift of its
+//! skewed form is the skewed form of its shift.
+
+use veilmatch_base::Secret;
+use veilmatch_kernels::Word;
+use veilmatch_template::{IrisRule, Spec};
+
+/// The words of a template, and their products.
+#[derive(Clone, Copy)]
+pub struct Shape {
+    dim: usize,
+    pub parts: usize,
+    max_shift: usize,
+}
+
+impl Shape {
+    pub fn of(spec: &Spec) -> Self {
+        let (parts, max_shift) = spec.iris().map_or((1, 0), |rule| (2, rule.max_shift));
+        Self { dim: spec.dim(), parts, max_shift }
+    }
+
+    /// The words of one template, its squared norm aside.
+    pub fn width(self) -> usize {
+        self.parts * self.dim
+    }
+
+    pub fn shifts(self) -> usize {
+        2 * self.max_shift + 1
+    }
+
+    /// The products of one probe with one record: for each part, each shift.
+    pub fn fan(self) -> usize {
+        self.parts * self.shifts()
+    }
+
+    /// The probes with the ends of each part wrapped round, so that every shift is a slice.
+    pub fn unroll<W: Word>(self, probes: &[W]) -> Secret<W> {
+        let reach = self.max_shift * IrisRule::COLUMN_BITS;
+        Secret::concat(
+            probes
+                .chunks(self.dim)
+                .flat_map(|part| [&part[self.dim - reach..], part, &part[..reach]]),
+        )
+    }
+
+    /// For each probe of [`Self::unroll`] and each of its products, the part and the vector.
+    pub fn vectors<W: Word>(self, unrolled: &[W]) -> impl Iterator<Item = (usize, &[W])> {
+        let parts = unrolled.chunks(self.dim + 2 * self.max_shift * IrisRule::COLUMN_BITS);
+        parts.enumerate().flat_map(move |(index, part)| {
+            let shifts = part.windows(self.dim).step_by(IrisRule::COLUMN_BITS);
+            shifts.map(move |vector| (index % self.parts, vector))
+        })
+    }
+}
+
+/// Lays out the quantised entries of one template as its words.
+pub fn lay_out<W: Word>(spec: &Spec, entries: &[i32], words: &mut [W]) {
+    let Some(rule) = spec.iris() else {
+        words.iter_mut().zip(entries).for_each(|(word, &entry)| *word = W::wrap(entry.into()));
+        return;
+    };
+    for (index, &entry) in entries.iter().enumerate() {
+        let place = rule.by_column(index);
+        words[place] = W::wrap(entry.into());
+        words[entries.len() + place] = W::wrap((entry * entry).into());
+    }
+}

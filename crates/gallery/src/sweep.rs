@@ -1,0 +1,202 @@
+//! One pass over some rows, for all the probes that are waiting for it. The rows are a server's
+//! records, or the dealer's skews.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use veilmatch_base::codec::{Digest, digest};
+use veilmatch_base::{Compute, Meter, Result, Secret};
+use veilmatch_kernels::system::cpu_time;
+use veilmatch_kernels::{Backend, Rows, Word};
+
+use crate::carpool::Carpool;
+use crate::circuit::pieces;
+use crate::shape::Shape;
+
+/// Rows are read this many bytes at a time, so that they stay in the cache for every probe.
+const TILE_BYTES: usize = 192 << 10;
+/// A thread's job is this many tiles.
+const JOB_TILES: usize = 8;
+/// A pass over less than this is not worth waiting for.
+const SHARED_BYTES: usize = 1 << 20;
+
+/// The passes of one party.
+#[derive(Default)]
+pub struct Sweeps(Carpool<Rider>);
+
+/// One request's part in a pass. Its words are kept as bytes, so that a party needs no ring.
+struct Rider {
+    probes: Arc<Secret<u8>>,
+    products: Secret<u8>,
+    cpu: Duration,
+}
+
+/// One request's probes.
+pub struct Probes {
+    shape: Shape,
+    unrolled: Arc<Secret<u8>>,
+    count: usize,
+    /// Probes share a pass only if this, which stands for the rows and their meaning, is the same.
+    subject: Digest,
+}
+
+/// The products of one request's probes with some rows.
+pub struct Products {
+    words: Secret<u8>,
+    rows: Range<usize>,
+    fan: usize,
+}
+
+/// Where a job puts its products.
+pub struct Sink<'a, W> {
+    pub backend: Backend,
+    parts: Vec<Part<'a, W>>,
+}
+
+/// The vectors for one part of a row, and the products of each.
+type Part<'a, W> = (&'a [&'a [W]], Vec<&'a mut [W]>);
+
+impl Probes {
+    pub fn new<W: Word>(shape: Shape, probes: &[W], subject: Digest) -> Self {
+        Self {
+            shape,
+            unrolled: Arc::new(shape.unroll(probes).into_bytes()),
+            count: probes.len() / shape.width(),
+            subject,
+        }
+    }
+}
+
+impl Products {
+    /// Each of one probe's products with the rows of a chunk.
+    pub fn of<W: Word>(&self, probe: usize, chunk: &Range<usize>) -> Vec<&[W]> {
+        let vectors = bytemuck::cast_slice::<u8, W>(&self.words).chunks(self.rows.len());
+        let within = |products| {
+            <[W]>::split_at(products, chunk.start - self.rows.start).1.split_at(chunk.len()).0
+        };
+        vectors.skip(probe * self.fan).take(self.fan).map(within).collect()
+    }
+}
+
+/// The rows in a tile.
+pub fn tile_rows(row_bytes: usize) -> usize {
+    (TILE_BYTES / row_bytes).max(1).next_multiple_of(4 * Backend::TILE_ROWS)
+}
+
+impl Sweeps {
+    /// Multiplies `rows` with the probes. `job` does so for some of the rows, and may be given other
+    /// requests' probes as well, which then pay their part of the time.
+    pub fn run<W: Word>(
+        &self,
+        (compute, meter): (Compute, &Meter),
+        probes: &Probes,
+        rows: Range<usize>,
+        job: impl Fn(Range<usize>, &mut Sink<W>) -> Result<()> + Sync,
+    ) -> Result<Products> {
+        let (shape, fan) = (probes.shape, probes.shape.fan());
+        let products = Secret::zeroed(probes.count * fan * rows.len() * W::BYTES);
+        let mut rider = Rider { probes: probes.unrolled.clone(), products, cpu: Duration::ZERO };
+        let pass = |riders: &mut [Rider]| pass(compute, shape, rows.clone(), riders, &job);
+
+        let paused = meter.pause();
+        if rows.len() * shape.width() * W::BYTES < SHARED_BYTES {
+            pass(std::slice::from_mut(&mut rider))?;
+        } else {
+            rider = self.0.ride(
+                digest("veilmatch gallery pass", &(probes.subject, &rows)),
+                rider,
+                pass,
+            )?;
+        }
+        drop(paused);
+        meter.charge(|usage| usage.cpu_nanos += rider.cpu.as_nanos() as u64);
+        Ok(Products { words: rider.products, rows, fan })
+    }
+}
+
+fn pass<W: Word>(
+    compute: Compute,
+    shape: Shape,
+    rows: Range<usize>,
+    riders: &mut [Rider],
+    job: &(impl Fn(Range<usize>, &mut Sink<W>) -> Result<()> + Sync),
+) -> Result<()> {
+    let (start, row_bytes) = (cpu_time(), shape.width() * W::BYTES);
+    let (mut vectors, mut products) = (vec![Vec::new(); shape.parts], Vec::new());
+    for rider in &mut *riders {
+        let outputs = bytemuck::cast_slice_mut::<u8, W>(&mut rider.products).chunks_mut(rows.len());
+        for ((part, vector), outputs) in
+            shape.vectors(bytemuck::cast_slice::<u8, W>(&rider.probes)).zip(outputs)
+        {
+            vectors[part].push(vector);
+            products.push((part, outputs));
+        }
+    }
+
+    let count = products.len();
+    let jobs = pieces(rows.clone(), JOB_TILES * tile_rows(row_bytes)).map(|rows| {
+        let mut parts: Vec<_> = vectors.iter().map(|vectors| (&vectors[..], Vec::new())).collect();
+        for (part, rest) in &mut products {
+            parts[*part].1.push(rest.split_off_mut(..rows.len()).expect("one for each row"));
+        }
+        (rows, Sink { backend: compute.backend, parts })
+    });
+    compute.for_each(count * rows.len() * row_bytes, jobs.collect(), |(rows, mut sink)| {
+        job(rows, &mut sink)
+    })?;
+
+    let each = (cpu_time() - start).div_f64(count as f64);
+    for rider in riders {
+        rider.cpu = each * (rider.products.len() / W::BYTES / rows.len()) as u32;
+    }
+    Ok(())
+}
+
+impl<'a, W: Word> Sink<'a, W> {
+    /// Writes the products of `rows`, the first of which is row `first` of the job.
+    pub fn multiply(&mut self, rows: Rows, first: usize) {
+        let (backend, parts) = (self.backend, self.parts.len());
+        if let Some((vector, products)) = self.alone() {
+            return backend.products(rows, vector, &mut products[first..][..rows.count()]);
+        }
+        for (part, (vectors, products)) in self.parts.iter_mut().enumerate() {
+            backend.matrix_product(rows.part(part, parts), vectors, products, first);
+        }
+    }
+
+    /// The same, and the checksums of the rows.
+    pub fn multiply_checked(
+        &mut self,
+        rows: Rows,
+        first: usize,
+        key: &[u32],
+        checksums: &mut [u64],
+    ) {
+        let backend = self.backend;
+        if let Some((vector, products)) = self.alone() {
+            return backend.checked_products(
+                rows,
+                vector,
+                &mut products[first..][..rows.count()],
+                key,
+                checksums,
+            );
+        }
+        backend.checksums(rows, key, checksums);
+        self.multiply(rows, first);
+    }
+
+    /// The job's products with each vector.
+    pub fn each(&mut self) -> impl Iterator<Item = &mut &'a mut [W]> {
+        self.parts.iter_mut().flat_map(|(_, products)| products)
+    }
+
+    /// The vector and its products, if there is only one: memory then sets the pace, not arithmetic.
+    fn alone(&mut self) -> Option<(&[W], &mut [W])> {
+        match &mut self.parts[..] {
+            [([vector], products)] => Some((vector, products[0])),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,176 @@
+//! The sign of a shared word, in one round or in few bytes.
+//!
+//! The lean comparison adds the two servers' shares in binary, far enough to find the top bit. Each
+//! cuts its own share into digits of two bits. One round gives shares of whether each pair of digits
+//! *generates* a carry and whether it *propagates* one, and each further round joins neighbours. For
+//! 32 bits that is five rounds, 93 bits each way and 94 from the dealer.
+
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+use veilmatch_base::{Error, Result, Secret, bail};
+use veilmatch_kernels::Word;
+
+use super::cross::{Group, Xor};
+use super::logic::add_product;
+use super::{Gates, Role, Values, read};
+use crate::SignGate;
+
+/// The two ways to compare. They give the same answers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Comparison {
+    /// Function secret sharing: about 400 bytes from the dealer for each value.
+    OneRound,
+    /// A carry tree on Boolean triples: about 12 bytes for each value, and five rounds.
+    Lean,
+}
+
+impl Comparison {
+    /// The name that users type.
+    pub fn name(self) -> &'static str {
+        ["one-round", "lean"][self as usize]
+    }
+
+    /// The rounds that words of so many `bits` take.
+    pub fn rounds(self, bits: u32) -> u32 {
+        match self {
+            Self::OneRound => 1,
+            Self::Lean => 1 + (bits / 2).next_power_of_two().ilog2(),
+        }
+    }
+
+    /// At least what a server is dealt for one word of type `W`.
+    pub fn dealt_bytes<W: Word>(self, bits: u32) -> usize {
+        match self {
+            Self::OneRound => SignGate::key_bytes(bits, 64).div_ceil(64),
+            Self::Lean => W::BYTES + (bits as usize).div_ceil(4),
+        }
+    }
+}
+
+impl FromStr for Comparison {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match [Self::OneRound, Self::Lean].into_iter().find(|known| known.name() == name) {
+            Some(comparison) => Ok(comparison),
+            None => bail!(Usage, "a comparison is one-round or lean, not {name:?}"),
+        }
+    }
+}
+
+impl Gates<'_> {
+    /// Whether each value is at least zero. Each must fit `bits` bits, sign included: from 2 to the
+    /// size of a word. Either server's share of the result is uniform.
+    pub async fn non_negative<W: Word>(
+        &mut self,
+        mut values: Values<W>,
+        bits: u32,
+    ) -> Result<Secret<u64>> {
+        match self.lane.comparison {
+            Comparison::OneRound => self.walk_keys(values.words, bits).await,
+            Comparison::Lean => {
+                self.settle(&mut values)?;
+                self.add_up(values.words, bits as usize).await
+            }
+        }
+    }
+
+    async fn walk_keys<W: Word>(&mut self, mut words: Secret<W>, bits: u32) -> Result<Secret<u64>> {
+        let gate = SignGate { backend: self.lane.backend, bits, batch: self.next_gate() };
+        let (count, key_bytes) = (words.len(), SignGate::key_bytes(bits, words.len()));
+        let mut signs = Secret::<u64>::zeroed(count.div_ceil(64));
+        match &mut self.role {
+            Role::Dealer { seeds, keys, .. } => {
+                let mut dealt = Secret::zeroed(key_bytes);
+                gate.deal(*seeds, &words, &mut dealt);
+                keys.push(dealt);
+            }
+            Role::Server { side, seed, tape, mailbox } => {
+                let keys = read(&mut tape.keys, key_bytes)?;
+                gate.mask(seed, &mut words);
+                mailbox.post(Secret::from_bytes(words.as_ref()));
+                mailbox.round().await;
+                let masked = [words.as_ref(), &mailbox.take(count * W::BYTES)[..]];
+                gate.finish::<W>(
+                    *side,
+                    seed,
+                    &keys,
+                    masked,
+                    &mut signs.bytes_mut()[..count.div_ceil(8)],
+                );
+            }
+        }
+        Ok(signs)
+    }
+
+    async fn add_up<W: Word>(&mut self, words: Secret<W>, bits: usize) -> Result<Secret<u64>> {
+        // An odd number of bits below the sign gets a plane of zeros beneath, which carries nothing.
+        let (blocks, digits) = (words.len().div_ceil(64), bits / 2);
+        let mut planes = Secret::<u64>::zeroed((2 * digits + 1) * blocks);
+        self.lane.backend.bit_planes(&words, &mut planes[(2 * digits + 1 - bits) * blocks..]);
+        let mut signs = Secret::concat([&planes[2 * digits * blocks..]]);
+        let mut inputs = Secret::<u64>::zeroed(3 * digits * blocks);
+        let mut own = Secret::<u64>::zeroed(digits * blocks);
+        let each = inputs.chunks_mut(3 * blocks).zip(own.chunks_mut(blocks));
+        for ((inputs, both), digit) in each.zip(planes.chunks(2 * blocks)) {
+            add_product(both, &digit[..blocks], &digit[blocks..]);
+            inputs[..2 * blocks].copy_from_slice(digit);
+            inputs[2 * blocks..].copy_from_slice(both);
+        }
+        drop((words, planes));
+
+        // A node is a plane that says where it generates, and one that says where it propagates.
+        let form = |a: &[u64], b: &[u64], nodes: &mut [u64]| join_digits(a, b, nodes, blocks);
+        let mut nodes = self.cross::<u64, Xor>(inputs, 2 * digits * blocks, form).await?;
+        for (node, both) in nodes.chunks_mut(2 * blocks).zip(own.chunks(blocks)) {
+            Xor::add(&mut node[blocks..], both);
+        }
+        drop(own);
+        while nodes.len() > 2 * blocks {
+            nodes = self.join_nodes(nodes, blocks).await?;
+        }
+
+        Xor::add(&mut signs, &nodes[..blocks]);
+        let flip = self.public(u64::MAX);
+        signs.iter_mut().for_each(|block| *block ^= flip);
+        Ok(signs)
+    }
+
+    /// A pair generates if its high node does, or propagates what the low one generates; it
+    /// propagates if both do.
+    async fn join_nodes(&mut self, nodes: Secret<u64>, blocks: usize) -> Result<Secret<u64>> {
+        let pairs = nodes.chunks_exact(4 * blocks);
+        let unpaired = pairs.remainder();
+        let inputs = Secret::concat(
+            pairs.clone().flat_map(|pair| [&pair[..2 * blocks], &pair[3 * blocks..]]),
+        );
+        let crossing = self.begin_and(inputs, blocks, 2)?;
+        self.round().await;
+        let mut joined = self.end_cross(crossing);
+        for (node, pair) in joined.chunks_mut(2 * blocks).zip(pairs) {
+            Xor::add(&mut node[..blocks], &pair[2 * blocks..3 * blocks]);
+        }
+        Ok(if unpaired.is_empty() { joined } else { Secret::concat([&*joined, unpaired]) })
+    }
+}
+
+/// With each digit as its low bit, its high bit and their AND, and leaving out of `propagates` the
+/// two terms that each server knows alone:
+///
+/// ```text
+/// generates  = a.high b.high + (a.high + b.high) a.low b.low
+/// propagates = (a.high + b.high) (a.low + b.low)
+/// ```
+fn join_digits(a: &[u64], b: &[u64], nodes: &mut [u64], blocks: usize) {
+    let digits = a.chunks(3 * blocks).zip(b.chunks(3 * blocks));
+    for ((a, b), node) in digits.zip(nodes.chunks_mut(2 * blocks)) {
+        let [[a_low, a_high, a_both], [b_low, b_high, b_both]] =
+            [a, b].map(|digit| [0, 1, 2].map(|plane| &digit[plane * blocks..][..blocks]));
+        let (generates, propagates) = node.split_at_mut(blocks);
+        for (i, (generates, propagates)) in generates.iter_mut().zip(propagates).enumerate() {
+            *generates ^= a_high[i] & b_high[i] ^ a_both[i] & b_low[i] ^ a_low[i] & b_both[i];
+            *propagates ^= a_high[i] & b_low[i] ^ a_low[i] & b_high[i];
+        }
+    }
+}

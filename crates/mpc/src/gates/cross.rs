@@ -1,0 +1,146 @@
+//! The one gate that all of the lean ones are made of: shares of a bilinear form `f(a, b)`, where A
+//! knows `a` and B knows `b`.
+//!
+//! It is Beaver's multiplication on a triple `(u, v, f(u, v))`. The mask `u` comes from A's seed, `v`
+//! from B's, and A's share of `f(u, v)` from A's seed again, so the dealer sends B's share alone. A
+//! sends `a + u` and B sends `b + v`, and then
+//!
+//! ```text
+//! f(a, b) = f(a, b + v) - f(a + u, v) + f(u, v)
+//! ```
+
+use std::marker::PhantomData;
+
+use bytemuck::Pod;
+use veilmatch_base::{Result, Secret};
+use veilmatch_kernels::Word;
+
+use super::{Gates, Role, Stream, expand};
+use crate::{Side, share};
+
+/// Adds `f(a, b)` to its last argument.
+pub trait Form<T>: Fn(&[T], &[T], &mut [T]) {}
+
+impl<T, F: Fn(&[T], &[T], &mut [T])> Form<T> for F {}
+
+/// How shares add up.
+pub trait Group<T> {
+    fn add(values: &mut [T], more: &[T]);
+    fn subtract(values: &mut [T], less: &[T]);
+    fn negate(values: &mut [T]);
+}
+
+/// Bits, 64 to a block.
+pub struct Xor;
+
+impl Group<u64> for Xor {
+    fn add(values: &mut [u64], more: &[u64]) {
+        assert_eq!(values.len(), more.len());
+        values.iter_mut().zip(more).for_each(|(value, more)| *value ^= more);
+    }
+
+    fn subtract(values: &mut [u64], less: &[u64]) {
+        Self::add(values, less);
+    }
+
+    fn negate(_: &mut [u64]) {}
+}
+
+/// Words of a ring.
+pub struct Sum;
+
+impl<W: Word> Group<W> for Sum {
+    fn add(values: &mut [W], more: &[W]) {
+        share::add(values, more);
+    }
+
+    fn subtract(values: &mut [W], less: &[W]) {
+        share::subtract(values, less);
+    }
+
+    fn negate(values: &mut [W]) {
+        values.iter_mut().for_each(|value| *value = W::default().minus(*value));
+    }
+}
+
+/// A gate that waits for its round.
+pub struct Crossing<T: Pod, G, F> {
+    /// A's input, or B's mask negated.
+    factor: Secret<T>,
+    outputs: Secret<T>,
+    form: F,
+    group: PhantomData<G>,
+}
+
+impl<T: Pod, G: Group<T>, F> Crossing<T, G, F> {
+    /// The same, with terms that this party knows alone added to its outputs.
+    pub fn plus(mut self, own: &[T]) -> Self {
+        G::add(&mut self.outputs, own);
+        self
+    }
+}
+
+impl Gates<'_> {
+    /// This party's shares of the `outputs` values of `form`, from A's
+    /// inputs and B's, of which there are equally many.
+    pub(super) async fn cross<T: Pod, G: Group<T>>(
+        &mut self,
+        inputs: Secret<T>,
+        outputs: usize,
+        form: impl Form<T>,
+    ) -> Result<Secret<T>> {
+        let crossing = self.begin_cross::<T, G, _>(inputs, outputs, form)?;
+        self.round().await;
+        Ok(self.end_cross(crossing))
+    }
+
+    /// The part of [`Self::cross`] before its round, which other gates may share.
+    pub(super) fn begin_cross<T: Pod, G: Group<T>, F: Form<T>>(
+        &mut self,
+        inputs: Secret<T>,
+        outputs: usize,
+        form: F,
+    ) -> Result<Crossing<T, G, F>> {
+        let (gate, lane, len) = (self.next_gate(), self.lane, inputs.len());
+        let masks = |seed| expand::<T>(lane, seed, gate, Stream::Masks, len);
+        let factor = match &self.role {
+            Role::Dealer { seeds, .. } => {
+                let mut products = Secret::zeroed(outputs);
+                form(&masks(seeds[0]), &masks(seeds[1]), &mut products);
+                self.deal::<T, G>(gate, products);
+                inputs
+            }
+            Role::Server { side, seed, mailbox, .. } => {
+                let (mut inputs, mut masks) = (inputs, masks(seed));
+                let (masked, factor) = if *side == Side::A {
+                    G::add(&mut masks, &inputs);
+                    (masks, inputs)
+                } else {
+                    G::add(&mut inputs, &masks);
+                    G::negate(&mut masks);
+                    (inputs, masks)
+                };
+                mailbox.post(masked.into_bytes());
+                factor
+            }
+        };
+        Ok(Crossing { factor, outputs: self.dealt(gate, outputs)?, form, group: PhantomData })
+    }
+
+    /// The part after its round. Gates end in the order in which they began.
+    pub(super) fn end_cross<T: Pod, G, F: Form<T>>(
+        &self,
+        Crossing { factor, mut outputs, form, .. }: Crossing<T, G, F>,
+    ) -> Secret<T> {
+        if let Role::Server { side, mailbox, .. } = &self.role {
+            let (bytes, copy) = (mailbox.take(size_of_val(&*factor)), std::cell::OnceCell::new());
+            let theirs = bytemuck::try_cast_slice(&bytes)
+                .unwrap_or_else(|_| &copy.get_or_init(|| Secret::<T>::from_bytes(&bytes))[..]);
+            match side {
+                Side::A => form(&factor, theirs, &mut outputs),
+                Side::B => form(theirs, &factor, &mut outputs),
+            }
+        }
+        outputs
+    }
+}

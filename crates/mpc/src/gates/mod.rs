@@ -1,0 +1,195 @@
+//! Circuits on shared words and bits.
+//!
+//! A circuit is an `async` function over [`Gates`], and all three parties run the same one. A server
+//! evaluates it on its shares, and waits at each round. The dealer runs it straight through on
+//! blanks, and so writes a [`Tape`] with just what the servers will read, in their order.
+//!
+//! Bits are shared by XOR, 64 to a `u64` from its lowest bit. Whatever lies past the last bit of a
+//! block means nothing.
+
+mod best;
+mod compare;
+mod cross;
+mod lockstep;
+mod logic;
+
+use bytemuck::Pod;
+use bytes::Bytes;
+use veilmatch_base::{Result, Secret, ensure};
+use veilmatch_kernels::{Backend, Word};
+
+pub use self::best::Contenders;
+pub use self::compare::Comparison;
+pub use self::lockstep::{Mailbox, lockstep, straight_through};
+pub use self::logic::COUNTED_AT_ONCE;
+use crate::{Seed, Side};
+
+/// Gates in one lane, as a power of two.
+const LANE_BITS: u32 = 24;
+
+/// One party's end of one circuit.
+pub struct Gates<'a> {
+    lane: Lane,
+    used: u64,
+    role: Role<'a>,
+}
+
+/// What all parties to a circuit agree on.
+#[derive(Clone, Copy)]
+pub struct Lane {
+    /// The instruction set.
+    pub backend: Backend,
+    /// How [`Gates::non_negative`] works.
+    pub comparison: Comparison,
+    /// Picks this circuit's streams from the seeds. A pair of seeds serves each number **once**:
+    /// two values opened under one mask give away their difference.
+    pub number: u32,
+}
+
+enum Role<'a> {
+    Server { side: Side, seed: &'a Seed, tape: Tape, mailbox: Mailbox },
+    Dealer { seeds: [&'a Seed; 2], keys: Vec<Secret<u8>>, corrections: Vec<Secret<u8>> },
+}
+
+/// What the dealer sends for one circuit. All else follows from the servers' seeds.
+#[derive(Default)]
+pub struct Tape {
+    /// The keys of one-round comparisons, for both servers.
+    pub keys: Bytes,
+    /// Server B's shares of whatever the dealer shares. A's come from its seed.
+    pub corrections: Bytes,
+}
+
+/// One party's part in some words, each of which is A's share plus B's share less the dealer's.
+pub struct Values<W: Word> {
+    /// The shares.
+    pub words: Secret<W>,
+    /// Whether all know the dealer's to be zero.
+    settled: bool,
+}
+
+impl<W: Word> Values<W> {
+    /// Words in which the dealer has a share.
+    pub fn new(words: Secret<W>) -> Self {
+        Self { words, settled: false }
+    }
+}
+
+/// What a gate takes from a seed.
+#[derive(Clone, Copy)]
+enum Stream {
+    Masks = 1,
+    Shares,
+}
+
+impl<'a> Gates<'a> {
+    /// A server's gates, and the mailbox through which [`lockstep`] runs their rounds.
+    pub fn server(lane: Lane, side: Side, seed: &'a Seed, tape: Tape) -> (Self, Mailbox) {
+        let mailbox = Mailbox::default();
+        let role = Role::Server { side, seed, tape, mailbox: mailbox.clone() };
+        (Self { lane, used: 0, role }, mailbox)
+    }
+
+    /// The dealer's gates, which never wait: see [`straight_through`].
+    pub fn dealer(lane: Lane, seeds: [&'a Seed; 2]) -> Self {
+        Self {
+            lane,
+            used: 0,
+            role: Role::Dealer { seeds, keys: Vec::new(), corrections: Vec::new() },
+        }
+    }
+
+    /// Ends the circuit. The dealer gets the tape that it wrote. A server fails if any of its tape
+    /// is left, which was then dealt for another circuit.
+    pub fn finish(self) -> Result<Tape> {
+        let join = |mut parts: Vec<Secret<u8>>| match parts.len() {
+            1 => parts.remove(0).into(),
+            _ => Secret::concat(parts.iter().map(|part| &**part)).into(),
+        };
+        match self.role {
+            Role::Dealer { keys, corrections, .. } => {
+                Ok(Tape { keys: join(keys), corrections: join(corrections) })
+            }
+            Role::Server { tape, .. } => {
+                ensure!(
+                    tape.keys.is_empty() && tape.corrections.is_empty(),
+                    Protocol,
+                    "the dealer sent too much"
+                );
+                Ok(Tape::default())
+            }
+        }
+    }
+
+    /// This party's share of a value that all know.
+    pub fn public<T: Default>(&self, value: T) -> T {
+        if matches!(self.role, Role::Server { side: Side::A, .. }) { value } else { T::default() }
+    }
+
+    /// Hands the dealer's share to the servers. It takes no round.
+    fn settle<W: Word>(&mut self, values: &mut Values<W>) -> Result<()> {
+        if !std::mem::replace(&mut values.settled, true) {
+            let (gate, len) = (self.next_gate(), values.words.len());
+            match self.role {
+                Role::Dealer { .. } => {
+                    let own = std::mem::replace(&mut values.words, Secret::zeroed(len));
+                    self.deal::<W, cross::Sum>(gate, own);
+                }
+                Role::Server { .. } => {
+                    crate::share::subtract(&mut values.words, &self.dealt(gate, len)?)
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The dealer's part in sharing `secrets`.
+    fn deal<T: Pod, G: cross::Group<T>>(&mut self, gate: u64, mut secrets: Secret<T>) {
+        if let Role::Dealer { seeds, corrections, .. } = &mut self.role {
+            let of_a = expand(self.lane, seeds[0], gate, Stream::Shares, secrets.len());
+            G::subtract(&mut secrets, &of_a);
+            corrections.push(secrets.into_bytes());
+        }
+    }
+
+    /// A server's share of what the dealer shares at this gate; on the dealer, blanks.
+    fn dealt<T: Pod>(&mut self, gate: u64, len: usize) -> Result<Secret<T>> {
+        Ok(match &mut self.role {
+            Role::Server { side: Side::A, seed, .. } => {
+                expand(self.lane, seed, gate, Stream::Shares, len)
+            }
+            Role::Server { tape, .. } => {
+                Secret::from_bytes(&read(&mut tape.corrections, len * size_of::<T>())?)
+            }
+            Role::Dealer { .. } => Secret::zeroed(len),
+        })
+    }
+
+    /// Sends all that was posted since the last round, and waits for the peer's.
+    async fn round(&mut self) {
+        if let Role::Server { mailbox, .. } = &self.role {
+            mailbox.round().await;
+        }
+    }
+
+    /// A number that no other gate on these seeds has.
+    fn next_gate(&mut self) -> u64 {
+        self.used += 1;
+        assert!(self.used < 1 << LANE_BITS);
+        u64::from(self.lane.number) << LANE_BITS | self.used
+    }
+}
+
+fn expand<T: Pod>(lane: Lane, seed: &Seed, gate: u64, stream: Stream, len: usize) -> Secret<T> {
+    seed.expand(lane.backend, gate << 2 | stream as u64, len)
+}
+
+fn read(tape: &mut Bytes, len: usize) -> Result<Bytes> {
+    ensure!(len <= tape.len(), Protocol, "the dealer sent too little");
+    Ok(tape.split_to(len))
+}
+
+/// The bit at `index`, as 0 or 1.
+pub fn bit(blocks: &[u64], index: usize) -> u64 {
+    blocks[index / 64] >> (index % 64) & 1
+}

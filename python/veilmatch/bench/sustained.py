@@ -1,0 +1,126 @@
+"""Every answer, one probe and a batch, at both precisions, beside numpy."""
+
+import time
+from pathlib import Path
+from typing import TypedDict
+
+import numpy as np
+
+from .. import _core
+from ..settings import configure
+from .lines import line, ms
+from .tools import Floats, Oracle, create, least, online_ns, total_ns, write_templates
+
+_BATCH = 64
+_REPEATS = {1: 9, _BATCH: 3}
+_REVEALS = ["ids", "any", "count", "best"]
+
+
+class Traffic(TypedDict):
+    """For each record and probe: what the dealer sends both servers, and each server the other."""
+
+    dealt: float
+    between: float
+    rounds: int
+
+
+class Figures(TypedDict):
+    """What `veilmatch bench sustained --json` prints for one dimension."""
+
+    records: int
+    dim: int
+    kernel: str
+    #: CPU nanoseconds for each record and probe, by the size of the batch and then by name.
+    ns_per_pair: dict[str, dict[str, float]]
+    traffic: dict[str, Traffic]
+    #: Wall seconds of all parties in turn, by the size of the batch and then by threads.
+    wall_seconds: dict[str, dict[str, float]]
+
+
+def measure(records: int, dim: int, folder: Path) -> Figures:
+    write_templates(source := folder / "templates.npy", records, dim)
+    templates: Floats = np.load(source)
+    source.unlink()
+    probes = templates[np.linspace(0, records - 1, _BATCH, dtype=int)]
+    standard, compact = (create(folder / name, dim, name) for name in ("standard", "compact"))
+    standard.enroll(None, templates)
+    compact.enroll(None, templates)
+    oracle, compact_oracle = (Oracle(g.spec, templates, probes) for g in (standard, compact))
+
+    def turn(count: int) -> dict[str, float]:
+        """Taking turns exposes every contender to the same spells of noise."""
+        costs = {name: oracle.search(standard, count, name, "lean") for name in _REVEALS}
+        costs["compact"] = compact_oracle.search(compact, count, "ids", "lean")
+        scores = np.ones((records, count), np.float32)
+        start = time.process_time_ns()
+        np.matmul(templates, probes[:count].T, out=scores)
+        return {
+            "numpy": (time.process_time_ns() - start) / records / count,
+            **{name: online_ns(cost) / records for name, cost in costs.items()},
+            **{f"{name}_total": total_ns(cost) / records for name, cost in costs.items()},
+        }
+
+    def wall(count: int) -> dict[str, float]:
+        seconds = {}
+        for threads in (2, 1):
+            configure(threads=threads)
+            start = time.perf_counter()
+            oracle.search(standard, count, "ids", "lean")
+            seconds[str(threads)] = time.perf_counter() - start
+        return seconds
+
+    def traffic(reveal: str) -> Traffic:
+        cost = oracle.search(standard, 1, reveal, "lean")
+        online = cost.server_a.online
+        dealt = cost.dealer.offline.bytes_sent
+        return {
+            "dealt": dealt / records,
+            "between": online.bytes_sent / records,
+            "rounds": online.rounds,
+        }
+
+    return {
+        "records": records,
+        "dim": dim,
+        "kernel": _core.kernel(),
+        "traffic": {reveal: traffic(reveal) for reveal in _REVEALS},
+        "ns_per_pair": {str(n): least([turn(n) for _ in range(r)]) for n, r in _REPEATS.items()},
+        "wall_seconds": {str(n): least([wall(n) for _ in range(r)]) for n, r in _REPEATS.items()},
+    }
+
+
+def render(figures: Figures) -> list[str]:
+    lines = [
+        f"{figures['records']:,} records of dimension {figures['dim']}, kernel {figures['kernel']}, the lean comparison"
+    ]
+    for count, ns in figures["ns_per_pair"].items():
+        lines += [
+            f"{count} at a time: CPU time for each record and probe on one thread, online on a server; in all",
+            line("numpy, plaintext float32 product", f"{ns['numpy']:,.1f} ns"),
+        ]
+        for name in [*_REVEALS, "compact"]:
+            online, total = ns[name], ns[f"{name}_total"]
+            remark = f"{online / ns['numpy']:.2f} times numpy; {total:,.1f} ns, {total / ns['numpy']:.2f} times"
+            lines.append(
+                line("ids, compact" if name == "compact" else name, f"{online:,.1f} ns", remark)
+            )
+        one, two = (figures["wall_seconds"][count][threads] for threads in "12")
+        lines.append(
+            line(
+                "wall time of all parties, two threads",
+                ms(two),
+                f"{one / two:.2f} times as fast as one",
+            )
+        )
+    lines.append(
+        "One probe: bytes for each record, from the dealer and each way between the servers"
+    )
+    for name, each in figures["traffic"].items():
+        lines.append(
+            line(
+                name,
+                f"{each['dealt']:,.1f} B",
+                f"{each['between']:,.1f} B in {each['rounds']} rounds",
+            )
+        )
+    return lines
