@@ -128,7 +128,7 @@ def test_any_array_layout_will_do(gallery):
 @pytest.mark.parametrize(
     ("misuse", "error"),
     [
-        (lambda g: g.identify(ROWS[0], reveal="best"), errors.UsageError),
+        (lambda g: g.identify(ROWS[0], reveal="score"), errors.UsageError),
         (lambda g: g.identify("a\0b"), errors.SourceError),
         (lambda g: g.identify("missing.npy"), errors.SourceError),
         (lambda g: g.verify("carol", ROWS[0]), errors.UnknownIdError),

@@ -4,18 +4,20 @@ import json
 
 import pytest
 
-from veilmatch.bench.report import render_deployed
+from veilmatch.bench import comparisons, deployed, growth, iris, sustained
 
 
 def test_json_has_the_figures_of_each_dimension(cli, tmp_path):
-    done = cli("bench", "--records", 8200, "--dim", 16, "--dim", 33, "--folder", tmp_path, "--json")
+    sizes = ["--records", 8200, "--dim", 16, "--dim", 33]
+    done = cli("bench", "single", *sizes, "--folder", tmp_path, "--json")
     assert done.returncode == 0, done.stderr
     figures = [json.loads(line) for line in done.stdout.splitlines()]
     assert [(each["records"], each["dim"]) for each in figures] == [(8200, 16), (8200, 33)]
     for each in figures:
         assert {"online", "dealing", "numpy"} <= each["ns_per_record"].keys()
-        assert 400 < each["bytes_per_record"]["dealt"] < 401
-        assert each["rounds"] == 3
+        assert 400 < each["bytes_per_record"]["dealt_one_round"] < 402
+        assert 0 < each["bytes_per_record"]["dealt"] <= 20
+        assert 3 < each["rounds"] <= 8
     assert list(tmp_path.iterdir()) == []
 
 
@@ -23,6 +25,49 @@ def test_the_report_names_every_peer(cli):
     done = cli("bench", "--records", 100, "--dim", 8)
     assert done.returncode == 0, done.stderr
     assert all(peer in done.stdout for peer in ["numpy", "faiss", "Funshade", "sycret"])
+    assert "64 at a time" in done.stdout
+
+
+def figures_of(cli, suite, records, dim, *flags):
+    done = cli("bench", suite, "--records", records, "--dim", dim, "--json", *flags)
+    assert done.returncode == 0, done.stderr
+    figures = json.loads(done.stdout)
+    assert (figures["suite"], figures["records"], figures["dim"]) == (suite, records, dim)
+    return figures
+
+
+def test_sustained_search_has_every_answer_alone_and_in_a_batch(cli):
+    figures = figures_of(cli, "sustained", 4096, 16)
+    answers = {"ids", "any", "count", "best"}
+    assert figures["traffic"].keys() == answers
+    assert figures["ns_per_pair"].keys() == figures["wall_seconds"].keys() == {"1", "64"}
+    assert all(
+        {*answers, "compact", "numpy"} <= ns.keys() for ns in figures["ns_per_pair"].values()
+    )
+    ids = figures["traffic"]["ids"]
+    assert (ids["dealt"] <= 20, ids["between"] <= 24, ids["rounds"] <= 8) == (True,) * 3, ids
+    assert "ids, compact" in "".join(sustained.render(figures))
+
+
+def test_growth_has_each_doubling(cli):
+    figures = figures_of(cli, "growth", 800, 16)
+    assert list(figures["ns_per_record"]) == ["100", "200", "400", "800"]
+    assert "800 records" in growth.render(figures)[-1]
+
+
+def test_iris_search_is_set_beside_the_multiplier(cli):
+    figures = figures_of(cli, "iris", 100, 2048)
+    assert figures["multiply_adds_per_record"] == 2 * 2048 * 31
+    assert "in registers alone" in "".join(iris.render(figures))
+
+
+def test_the_comparisons_are_measured_and_drawn(cli, tmp_path):
+    figures = figures_of(cli, "comparisons", 1000, 16, "--plot", tmp_path / "plot.png")
+    keys, lean = (figures["points"][way][-1] for way in ("one-round", "lean"))
+    assert keys["bytes"] > 10 * lean["bytes"]
+    assert keys["rounds"] < lean["rounds"]
+    assert "1,000 records" in comparisons.render(figures)[-1]
+    assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
 
 
 @pytest.mark.parametrize(
@@ -32,6 +77,8 @@ def test_the_report_names_every_peer(cli):
         (["--records", 10**12], "ask for fewer"),
         (["--dim", 10**6], "at most 65536"),
         (["--folder", "/no/such/folder"], "No such file"),
+        (["fastest"], "sustained"),
+        (["growth", "--plot", "plot.png"], "only the suite comparisons"),
     ],
 )
 def test_what_cannot_be_measured_is_refused(cli, arguments, cause):
@@ -41,7 +88,7 @@ def test_what_cannot_be_measured_is_refused(cli, arguments, cause):
 
 
 def test_json_has_the_figures_of_a_deployment(cli, tmp_path):
-    done = cli("bench", "--deployed", "--records", 100, "--dim", 8, "--folder", tmp_path, "--json")
+    done = cli("bench", "deployed", "--records", 100, "--dim", 8, "--folder", tmp_path, "--json")
     assert done.returncode == 0, done.stderr
     figures = json.loads(done.stdout)
     assert (figures["records"], figures["dim"]) == (100, 8)
@@ -53,5 +100,5 @@ def test_json_has_the_figures_of_a_deployment(cli, tmp_path):
     assert [each["queries"] for each in figures["memory"]] == [10, 100]
     assert list(tmp_path.iterdir()) == []
 
-    report = render_deployed(figures)
+    report = "\n".join(deployed.render(figures))
     assert all(part in report for part in ["embedded", "p99", "table 2", "258.3 ms", "dealer"])

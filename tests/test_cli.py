@@ -135,7 +135,7 @@ def test_a_wide_ring_comes_with_a_hint(cli):
         (("init", "n", "--dim", 8, "--metric", "mahalanobis", "--max-distance", 1), "--covariance"),
         (("enroll", "g", "carol.npy", "--id", "a", "--ids", "b"), "not both"),
         (("enroll", "g", "carol.npy", "--append", "--replace"), "only one of --append"),
-        (("identify", "g", "alice.npy", "--reveal", "best"), "reveal"),
+        (("identify", "g", "alice.npy", "--reveal", "score"), "reveal"),
         (("verify", "g", "alice", "."), "exactly one probe"),
         (("verify", "missing", "alice", "alice.npy"), "missing"),
         (("verify", "g", "alice"), "SOURCE"),

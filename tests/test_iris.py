@@ -17,6 +17,9 @@ from veilmatch import Gallery, iris, reference
 
 BOUND = 0.345
 COMPARISONS = ["one-round", "lean"]
+#: Flipping these bits of every code changes no distance at any shift. Without it, a made-up code
+#: whose usable bits are all alike would be refused as plain bits.
+STRIPES = np.array([False, True])
 
 
 @pytest.fixture(scope="module")
@@ -84,7 +87,7 @@ def with_counts(overlap, differing, columns=256):
     """An eye that has exactly these counts against `BLANK`, at every shift."""
     places = np.random.default_rng(overlap).permutation(64 * columns)
     code, mask = (places.reshape(16, columns, 2, 2) < count for count in (differing, overlap))
-    return eye(code, mask)
+    return eye(code ^ STRIPES, mask)
 
 
 BLANK = with_counts(16384, 0)
@@ -118,7 +121,7 @@ def test_closeness_and_overlap_must_hold_at_the_same_shift(distance):
         code, mask = np.zeros((2, 16, 8, 2, 2), bool)
         for name, bit in bits.items():
             code[:, int(name[1])], mask[:, int(name[1])] = bit, True
-        return eye(code, mask)
+        return eye(code ^ STRIPES, mask)
 
     # Unshifted, 128 bits overlap and half differ. One column on, 64 overlap and none does.
     probe, enrolled = columns(c0=False, c1=True), columns(c0=True, c1=True)
@@ -181,3 +184,9 @@ def test_open_iris_files_on_a_deployment(cli, tmp_path):
         probes = [tmp_path / "bo.json", tmp_path / "stranger.json"]
         done = cli("identify", deployment.client, *probes, "--json")
         assert [json.loads(line)["ids"] for line in done.stdout.splitlines()] == [["bo"], []]
+
+        sealer = veilmatch.Sealer(deployment.public)
+        with deployment.open() as gallery:
+            for id, match in [("bo", True), ("ann", False)]:
+                envelope = sealer.seal(gallery.challenge(id), probes[0], id=id)
+                assert gallery.verify_sealed(id, envelope).match == match
