@@ -40,9 +40,14 @@ def deploy(folder, kind=Quick, *, env=None, **settings):
     """A deployment of PEOPLE with these settings on both servers. Starts nothing."""
     with create(folder / "embedded") as gallery:
         enroll(gallery, PEOPLE)
+    return deploy_copy(folder / "embedded", folder / "out", kind, env=env, **settings)
+
+
+def deploy_copy(gallery, out, kind=Quick, *, env=None, secret_bound=False, **settings):
+    """A deployment of an embedded gallery, which runs inside a `with`."""
     a, b, dealer = free_addresses(len(PARTIES))
-    admin.deploy(folder / "embedded", folder / "out", server_a=a, server_b=b, dealer=dealer)
-    deployment = kind(folder / "out", env)
+    admin.deploy(gallery, out, server_a=a, server_b=b, dealer=dealer, secret_bound=secret_bound)
+    deployment = kind(out, env)
     deployment.configure(*SERVERS, **settings)
     # Written on first use, which must not be by two threads at once.
     deployment.identity(deployment.client)
