@@ -6,6 +6,7 @@ mod cost;
 mod error;
 pub mod interrupt;
 mod link;
+pub mod memory;
 mod secret;
 
 pub use compute::Compute;

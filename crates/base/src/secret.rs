@@ -2,12 +2,13 @@
 
 use std::fmt;
 use std::marker::PhantomData;
-use std::ops::{Deref, DerefMut, RangeInclusive};
-use std::sync::Mutex;
+use std::ops::{Deref, DerefMut};
 
 use bytemuck::Pod;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
+
+use crate::memory::{self, copy};
 
 /// Fresh bytes from the operating system. No generator is kept, so a `fork` has none to copy.
 pub fn random<const N: usize>() -> [u8; N] {
@@ -36,41 +37,17 @@ pub struct Secret<T: Pod> {
     values: PhantomData<T>,
 }
 
-/// Large buffers that have been wiped, newest last. The allocator would hand their pages back to
-/// the system, and faulting them in again takes longer than the arithmetic done in them. The lock is
-/// never waited for, as it could be held at a `fork`.
-static WIPED: Mutex<Vec<Box<[u128]>>> = Mutex::new(Vec::new());
-const KEPT_BLOCKS: RangeInclusive<usize> = (128 << 10) / 16..=(48 << 20) / 16;
-
-fn reuse(blocks: usize) -> Option<Box<[u128]>> {
-    let mut wiped = KEPT_BLOCKS.contains(&blocks).then(|| WIPED.try_lock())?.ok()?;
-    let index = wiped.iter().rposition(|old| (blocks..2 * blocks).contains(&old.len()))?;
-    Some(wiped.remove(index))
-}
-
-fn keep(blocks: Box<[u128]>) {
-    if KEPT_BLOCKS.contains(&blocks.len())
-        && let Ok(mut wiped) = WIPED.try_lock()
-    {
-        wiped.push(blocks);
-        while wiped.iter().map(|old| old.len()).sum::<usize>() > *KEPT_BLOCKS.end() {
-            wiped.remove(0);
-        }
-    }
-}
-
 impl<T: Pod> Secret<T> {
     /// `len` zeros.
     pub fn zeroed(len: usize) -> Self {
-        let blocks = (len * size_of::<T>()).div_ceil(16);
-        let blocks = reuse(blocks).unwrap_or_else(|| vec![0; blocks].into());
+        let blocks = memory::take((len * size_of::<T>()).div_ceil(16));
         Self { blocks, len, values: PhantomData }
     }
 
     /// A copy of the values in `bytes`, which need not be aligned.
     pub fn from_bytes(bytes: &[u8]) -> Self {
         let mut secret = Self::zeroed(bytes.len() / size_of::<T>());
-        secret.bytes_mut().copy_from_slice(bytes);
+        copy(secret.bytes_mut(), bytes);
         secret
     }
 
@@ -80,7 +57,7 @@ impl<T: Pod> Secret<T> {
         let mut secret = Self::zeroed(parts.clone().map(<[T]>::len).sum());
         let mut rest = &mut *secret;
         for part in parts {
-            rest.split_off_mut(..part.len()).expect("they were measured").copy_from_slice(part);
+            copy(rest.split_off_mut(..part.len()).expect("they were measured"), part);
         }
         secret
     }
@@ -134,7 +111,7 @@ impl<T: Pod> Drop for Secret<T> {
         // Many times faster than `zeroize`'s store for each element.
         self.bytes_mut().fill(0);
         zeroize::optimization_barrier(&*self.blocks);
-        keep(std::mem::take(&mut self.blocks));
+        memory::give(std::mem::take(&mut self.blocks));
     }
 }
 

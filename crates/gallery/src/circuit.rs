@@ -64,7 +64,7 @@ impl<'a, W: Word> Circuit<'a, W> {
 
     /// At least what a server is dealt for one row and probe.
     pub fn dealt_bytes(&self) -> usize {
-        let choosing = if self.plan.reveal == Reveal::Best { 2 * W::BYTES } else { 0 };
+        let choosing = if self.plan.reveal == Reveal::Best { W::BYTES + 4 } else { 0 };
         self.shape.fan() * self.plan.comparison.dealt_bytes::<W>(self.bits()) + choosing
     }
 
@@ -115,6 +115,7 @@ impl<'a, W: Word> Circuit<'a, W> {
     pub async fn cell(
         &self,
         gates: &mut Gates<'_>,
+        chunk: Range<usize>,
         products: Vec<&[W]>,
         bound: W,
     ) -> Result<Outcome<W>> {
@@ -129,7 +130,17 @@ impl<'a, W: Word> Circuit<'a, W> {
         let margins = Values::new(margins);
         Ok(match self.plan.reveal {
             Reveal::Best => {
-                Outcome::Winner(gates.knock_out(Contenders::new(margins), self.bits()).await?)
+                // Each row stands for its id's first, or the client would learn which template won.
+                let contenders = match self.owners.merged() {
+                    0 => Contenders::new(margins),
+                    _ => Contenders::with_places(
+                        gates,
+                        margins,
+                        &self.owners.first_rows(chunk),
+                        self.rows.ilog2() + 1,
+                    ),
+                };
+                Outcome::Winner(gates.knock_out(contenders, self.bits()).await?)
             }
             _ => Outcome::Matches(gates.non_negative(margins, self.bits()).await?),
         })
@@ -178,25 +189,28 @@ impl<'a, W: Word> Circuit<'a, W> {
                 Outcome::Winner(winner) => winners.push(winner),
             }
         }
+        if self.plan.reveal == Reveal::Best {
+            return Ok(self.crown(gates, &winners).await?.to_le_bytes().into());
+        }
         let mut bits = Secret::concat(matches.iter().map(|bits| &**bits));
         drop(matches);
         let past_the_end = self.rows..64 * bits.len();
         excluded.iter().copied().chain(past_the_end).for_each(|row| set(&mut bits, row, 0));
         self.owners.merge(gates, &mut bits).await?;
-
         Ok(match self.plan.reveal {
-            Reveal::Ids => bits.as_ref()[..self.rows.div_ceil(8)].to_vec(),
             Reveal::Any => vec![gates.any(&bits, self.rows).await? as u8],
             Reveal::Count => gates.count(&bits, self.rows).await?.to_le_bytes().into(),
-            Reveal::Best if winners.is_empty() => vec![0; 4],
-            Reveal::Best => {
-                let finalists = Contenders::join(&winners, self.chunk_rows.ilog2() as usize);
-                let winner = gates.knock_out(finalists, self.bits()).await?;
-                (gates.place_if_non_negative(winner, self.bits()).await? as u32)
-                    .to_le_bytes()
-                    .into()
-            }
+            _ => bits.as_ref()[..self.rows.div_ceil(8)].to_vec(),
         })
+    }
+
+    /// A share of `2 row + 1` for the best of the chunks' winners if that matches, and else of 0.
+    async fn crown(&self, gates: &mut Gates<'_>, winners: &[Contenders<W>]) -> Result<u32> {
+        if winners.is_empty() {
+            return Ok(0);
+        }
+        let winner = gates.knock_out(Contenders::join(winners), self.bits()).await?;
+        Ok(gates.place_if_non_negative(winner, self.bits()).await? as u32)
     }
 
     fn bits(&self) -> u32 {
@@ -206,7 +220,7 @@ impl<'a, W: Word> Circuit<'a, W> {
 
 /// One probe's answer, from both servers' shares of it.
 pub enum Opened {
-    /// The matching rows, or the best one.
+    /// The first row of each matching id, or of the best.
     Rows(Vec<usize>),
     Any(bool),
     Count(u64),

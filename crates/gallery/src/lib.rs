@@ -39,7 +39,7 @@ pub use ids::{IdFault, Ids, MAX_ID_BYTES};
 pub use layout::Run;
 pub use messages::{Existing, Known, Operation};
 pub use query::{Network, Query, Reveal};
-pub use record::record_bytes;
+pub use record::{record_bytes, share_bytes};
 pub use server::{Incoming, Server, Verdict};
 pub use setup::Setup;
 pub use storage::{Change, Reading, Records, Standing, State, Store};

@@ -18,6 +18,12 @@ pub const MAX_IDS: usize = 1 << 13;
 /// The most words of templates or probes in one request.
 pub const MAX_WORDS: usize = 1 << 20;
 
+/// The most words of one request's probes at all their shifts.
+const MAX_PACKED_WORDS: usize = 1 << 23;
+const USUAL_PAIRS: u64 = 1 << 28;
+/// The most pairs of a probe and a row in one request. A client may not know how a gallery has grown.
+pub const MAX_PAIRS: u64 = 1 << 31;
+
 /// The most templates in one request.
 pub fn max_rows(spec: &Spec) -> usize {
     MAX_IDS.min(MAX_WORDS / (Shape::of(spec).width() + 1))
@@ -25,7 +31,14 @@ pub fn max_rows(spec: &Spec) -> usize {
 
 /// The most probes in one request.
 pub fn max_probes(spec: &Spec) -> usize {
-    MAX_PROBES.min(max_rows(spec))
+    let packed = Shape::of(spec).fan() * spec.dim();
+    MAX_PROBES.min(max_rows(spec)).min(MAX_PACKED_WORDS / packed).max(1)
+}
+
+/// The most probes that a client puts in one request to a gallery of so many rows: every party holds
+/// a bit for each pair.
+pub fn probes_in_pass(spec: &Spec, rows: u64) -> usize {
+    max_probes(spec).min((USUAL_PAIRS / rows.max(1)) as usize).max(1)
 }
 
 /// What to do with an id that is enrolled already.
@@ -94,8 +107,9 @@ pub enum Operation {
     Settle { change: Nonce },
     /// Ends a change by replacing the bound.
     SetBound { change: Nonce, bound: Bound },
-    /// Says of each probe whether it matches another id than its own, enrolled or staged.
-    Screen { change: Nonce, staged: u64, ids: Ids },
+    /// Says of each probe whether it matches a template, enrolled or staged. Those staged for its own
+    /// id do not count, nor those enrolled for it if they are to `spare`.
+    Screen { change: Nonce, staged: u64, ids: Ids, spare: bool },
 }
 
 impl Operation {

@@ -1,42 +1,52 @@
 //! Which rows belong to one id, and the ORs that leave each id with one bit.
 
-use std::collections::HashMap;
+use std::ops::Range;
 
 use veilmatch_base::codec::{Digest, digest};
 use veilmatch_base::{Result, Secret, ensure};
 use veilmatch_mpc::gates::{Gates, bit};
 
-use crate::Ids;
-
-/// For each round, the rows that are merged: each second into its first.
+/// It holds nothing for an id with one row.
 #[derive(Default)]
 pub struct Owners {
+    /// For each round, the rows that are merged: each second into its first.
     rounds: Vec<Vec<[u32; 2]>>,
+    /// Each row that is not its id's first, and the first.
+    later: Vec<[u32; 2]>,
     digest: Digest,
 }
 
 impl Owners {
-    /// From the id of each row.
-    pub fn new(ids: &Ids) -> Self {
-        let (mut rounds, mut owners) = (Vec::new(), HashMap::with_capacity(ids.len()));
-        // For each row, the one that it is merged into, and how many of its id come before it.
-        let mut earlier: Vec<(u32, u32)> = Vec::with_capacity(ids.len());
-        for (row, id) in (0..).zip(ids.iter()) {
-            let Some(last) = owners.insert(id, row) else {
-                earlier.push((row, 0));
-                continue;
-            };
-            // As in a binomial tree: the nth row joins the one whose n lacks its lowest set bit.
-            let rank = earlier[last as usize].1 + 1;
-            let (round, mut parent) = (rank.trailing_zeros() as usize, last);
-            for _ in 0..round {
-                parent = earlier[parent as usize].0;
-            }
-            earlier.push((parent, rank));
-            rounds.resize_with(rounds.len().max(round + 1), Vec::new);
-            rounds[round].push([parent, row]);
+    /// Adds one id's rows. As in a binomial tree, the nth joins the one whose n lacks its lowest bit.
+    pub fn add(&mut self, rows: &[usize]) {
+        for (n, &row) in rows.iter().enumerate().skip(1) {
+            let round = n.trailing_zeros() as usize;
+            self.rounds.resize_with(self.rounds.len().max(round + 1), Vec::new);
+            self.rounds[round].push([rows[n & (n - 1)] as u32, row as u32]);
+            self.later.push([row as u32, rows[0] as u32]);
         }
-        Self { digest: digest("veilmatch gallery owners", &rounds), rounds }
+    }
+
+    /// Ready for use, and the same in whatever order the ids were added.
+    pub fn sorted(mut self) -> Self {
+        self.rounds.iter_mut().chain([&mut self.later]).for_each(|pairs| pairs.sort_unstable());
+        Self { digest: digest("veilmatch gallery owners", &self.rounds), ..self }
+    }
+
+    /// How many rows are not their id's first.
+    pub fn merged(&self) -> u64 {
+        self.rounds.iter().map(|pairs| pairs.len() as u64).sum()
+    }
+
+    /// For each of these rows, its id's first.
+    pub fn first_rows(&self, rows: Range<usize>) -> Vec<u32> {
+        let mut firsts: Vec<_> = (rows.start as u32..rows.end as u32).collect();
+        let later =
+            &self.later[self.later.partition_point(|&[row, _]| (row as usize) < rows.start)..];
+        for &[row, first] in later.iter().take_while(|&&[row, _]| (row as usize) < rows.end) {
+            firsts[row as usize - rows.start] = first;
+        }
+        firsts
     }
 
     pub fn digest(&self) -> Digest {

@@ -17,7 +17,12 @@ const CHECKSUM_BYTES: usize = 8;
 
 /// What each server stores for one template, its id aside.
 pub fn record_bytes(spec: &Spec) -> usize {
-    (Shape::of(spec).width() + 1) * spec.encoding().ring.bits() as usize / 8 + CHECKSUM_BYTES
+    share_bytes(spec) + CHECKSUM_BYTES
+}
+
+/// One share of a template or probe: its words, and one for its squared norm.
+pub fn share_bytes(spec: &Spec) -> usize {
+    (Shape::of(spec).width() + 1) * spec.encoding().ring.bits() as usize / 8
 }
 
 /// Writes and checks one server's records.

@@ -89,6 +89,8 @@ pub trait Store: Send + Sync {
     fn ids_from(&self, first_slot: u64) -> Result<Ids>;
     /// The slots of each of these ids, in order.
     fn slots_of(&self, ids: &[&str]) -> Result<Vec<Vec<u64>>>;
+    /// Calls `visit` with the slots, in order, of each id that has several.
+    fn for_each_shared_id(&self, visit: &mut dyn FnMut(&[u64])) -> Result<()>;
     /// The template in each of these slots, as a run of one.
     fn runs_at(&self, slots: &[u64]) -> Result<Vec<Run>>;
     /// At least the records of these runs.

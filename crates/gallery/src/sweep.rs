@@ -8,7 +8,7 @@ use std::time::Duration;
 use veilmatch_base::codec::{Digest, digest};
 use veilmatch_base::{Compute, Meter, Result, Secret};
 use veilmatch_kernels::system::cpu_time;
-use veilmatch_kernels::{Backend, Rows, Word};
+use veilmatch_kernels::{Backend, Factors, Rows, Word};
 
 use crate::carpool::Carpool;
 use crate::circuit::pieces;
@@ -55,7 +55,7 @@ pub struct Sink<'a, W> {
 }
 
 /// The vectors for one part of a row, and the products of each.
-type Part<'a, W> = (&'a [&'a [W]], Vec<&'a mut [W]>);
+type Part<'a, W> = (&'a Factors<'a, W>, Vec<&'a mut [W]>);
 
 impl Probes {
     pub fn new<W: Word>(shape: Shape, probes: &[W], subject: Digest) -> Self {
@@ -135,8 +135,10 @@ fn pass<W: Word>(
     }
 
     let count = products.len();
+    let factors: Vec<_> =
+        vectors.into_iter().map(|vectors| Factors::new(vectors, rows.len())).collect();
     let jobs = pieces(rows.clone(), JOB_TILES * tile_rows(row_bytes)).map(|rows| {
-        let mut parts: Vec<_> = vectors.iter().map(|vectors| (&vectors[..], Vec::new())).collect();
+        let mut parts: Vec<_> = factors.iter().map(|factors| (factors, Vec::new())).collect();
         for (part, rest) in &mut products {
             parts[*part].1.push(rest.split_off_mut(..rows.len()).expect("one for each row"));
         }
@@ -157,11 +159,9 @@ impl<'a, W: Word> Sink<'a, W> {
     /// Writes the products of `rows`, the first of which is row `first` of the job.
     pub fn multiply(&mut self, rows: Rows, first: usize) {
         let (backend, parts) = (self.backend, self.parts.len());
-        if let Some((vector, products)) = self.alone() {
-            return backend.products(rows, vector, &mut products[first..][..rows.count()]);
-        }
-        for (part, (vectors, products)) in self.parts.iter_mut().enumerate() {
-            backend.matrix_product(rows.part(part, parts), vectors, products, first);
+
+        for (part, (factors, products)) in self.parts.iter_mut().enumerate() {
+            backend.matrix_product(rows.part(part, parts), factors, products, first);
         }
     }
 
@@ -187,6 +187,12 @@ impl<'a, W: Word> Sink<'a, W> {
         self.multiply(rows, first);
     }
 
+    /// How many rows to read from memory at a time. With one vector none is needed twice, and long
+    /// streams are read faster.
+    pub fn tile_rows(&mut self, row_bytes: usize) -> usize {
+        tile_rows(row_bytes) * if self.alone().is_some() { JOB_TILES } else { 1 }
+    }
+
     /// The job's products with each vector.
     pub fn each(&mut self) -> impl Iterator<Item = &mut &'a mut [W]> {
         self.parts.iter_mut().flat_map(|(_, products)| products)
@@ -195,7 +201,9 @@ impl<'a, W: Word> Sink<'a, W> {
     /// The vector and its products, if there is only one: memory then sets the pace, not arithmetic.
     fn alone(&mut self) -> Option<(&[W], &mut [W])> {
         match &mut self.parts[..] {
-            [([vector], products)] => Some((vector, products[0])),
+            [(factors, products)] if products.len() == 1 => {
+                Some((factors.vectors()[0], products[0]))
+            }
             _ => None,
         }
     }

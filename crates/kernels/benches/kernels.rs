@@ -1,7 +1,7 @@
 //! Each kernel on each backend, from memory, on one thread: `cargo bench -p veilmatch-kernels`.
 
 use veilmatch_kernels::system::cpu_time;
-use veilmatch_kernels::{Backend, Rows, Tree};
+use veilmatch_kernels::{Backend, Factors, Rows, Tree};
 
 const RECORDS: usize = 1 << 19;
 const CHUNK: usize = 4096;
@@ -35,15 +35,11 @@ fn main() {
             });
         }
         let (vector, mut many) = (vec![3u32; 512], vec![0; 64 * 96]);
+        let factors = Factors::new(vec![&vector[..]; 64], RECORDS);
         let mut many: Vec<_> = many.chunks_mut(96).collect();
         report(backend, "product, 512-d, one of 64", || {
             for tile in memory[..RECORDS / 64 * 2060].chunks(96 * 2060) {
-                backend.matrix_product(
-                    Rows::new(tile, 2060, 2048),
-                    &[&vector[..]; 64],
-                    &mut many,
-                    0,
-                );
+                backend.matrix_product(Rows::new(tile, 2060, 2048), &factors, &mut many, 0);
             }
         });
         report(backend, "512 multiply-adds, the limit", || {

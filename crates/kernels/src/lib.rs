@@ -16,6 +16,7 @@ mod tree;
 mod word;
 
 pub use backend::Backend;
+pub use matrix::Factors;
 pub use product::Rows;
 pub use tree::{CONTROL_BIT, Tree};
 pub use word::Word;

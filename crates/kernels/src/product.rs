@@ -10,7 +10,7 @@ use crate::{Backend, Word, reference};
 /// Rows that are read side by side, each from its own part of the matrix. Several streams keep
 /// more requests to memory in flight than one, and share each load of the vector.
 const STREAMS: usize = 4;
-const PREFETCH_BYTES: usize = 768;
+const PREFETCH_BYTES: usize = 448;
 
 /// Rows of `len` bytes that start every `stride` bytes. Nothing needs to be aligned.
 #[derive(Clone, Copy)]
@@ -153,7 +153,7 @@ impl<W: Word, const PRODUCT: bool, const CHECKSUM: bool> Scan<'_, W, PRODUCT, CH
 
 /// The sum of what [`multiply_add`] has gathered.
 #[inline(always)]
-pub(crate) fn total<S: Simd, W: Word>(simd: S, sums: S::Vector) -> W {
+fn total<S: Simd, W: Word>(simd: S, sums: S::Vector) -> W {
     W::wrap(if W::BYTES == 8 { simd.sum64(sums) as i64 } else { simd.sum32(sums).into() })
 }
 

@@ -2,7 +2,7 @@
 
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
-use veilmatch_kernels::{Backend, CONTROL_BIT, Rows, Tree, Word, reference};
+use veilmatch_kernels::{Backend, CONTROL_BIT, Factors, Rows, Tree, Word, reference};
 
 fn random<T: bytemuck::Pod>(rng: &mut StdRng, len: usize) -> Vec<T> {
     let mut values = vec![T::zeroed(); len];
@@ -143,9 +143,16 @@ fn trees_equal_the_reference_and_compare() {
 
 fn matrix_products<W: Word>() {
     let mut rng = StdRng::seed_from_u64(5);
-    for (dim, count, vectors) in
-        [(1, 1, 1), (7, 0, 2), (33, 4, 3), (128, 8, 5), (513, 3, 10), (2100, 7, 4)]
-    {
+    for (dim, count, vectors) in [
+        (1, 1, 1),
+        (1, 2, 9),
+        (7, 0, 16),
+        (33, 4, 7),
+        (128, 8, 17),
+        (513, 3, 31),
+        (1027, 7, 40),
+        (3, 200, 8),
+    ] {
         let (len, stride) = (dim * W::BYTES, 2 * dim * W::BYTES + 7);
         let bytes = &random::<u8>(&mut rng, count * stride + 1)[1..];
         let vectors: Vec<_> = (0..vectors).map(|_| random::<W>(&mut rng, dim)).collect();
@@ -161,7 +168,7 @@ fn matrix_products<W: Word>() {
             let mut outputs: Vec<_> = products.iter_mut().map(Vec::as_mut_slice).collect();
             backend.matrix_product(
                 Rows::new(bytes, stride, 2 * len).part(1, 2),
-                &vectors,
+                &Factors::new(vectors.clone(), 1000),
                 &mut outputs,
                 1,
             );

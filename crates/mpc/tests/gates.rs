@@ -64,7 +64,7 @@ fn evaluate<W: Word>(
 ) -> Result<Run> {
     let (lane, seeds) =
         (Lane { backend: Backend::best(), comparison, number: 3 }, [Seed::fresh(), Seed::fresh()]);
-    let mut dealer = Gates::dealer(lane, seeds.each_ref());
+    let mut dealer = Gates::dealer(lane, seeds.each_ref(), 0);
     straight_through(run(&mut dealer, circuit, &shares[2], bits))?;
     let mut tape = dealer.finish()?;
     let (of_a, dealt) = (

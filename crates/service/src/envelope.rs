@@ -9,7 +9,7 @@
 //! | 16 + 16 | A's nonce, B's nonce |
 //! | 32 + 32 | the encapsulated key for A, and for B |
 //! | 32 | A's share, a 16-byte seed, sealed |
-//! | the rest | B's share, `dim + 1` little-endian words, sealed |
+//! | the rest | B's share, `dim + 1` little-endian words (`2 dim + 1` for an iris code), sealed |
 //!
 //! Each share is the one message of an HPKE context (RFC 9180) in base mode, with
 //! DHKEM(X25519, HKDF-SHA256), HKDF-SHA256 and ChaCha20-Poly1305. The `info` is
@@ -147,7 +147,7 @@ impl SealKey {
         id: &str,
         envelope: &[u8],
     ) -> Result<(Nonce, Bytes)> {
-        let share_bytes = (setup.spec.dim() + 1) * setup.spec.encoding().ring.bits() as usize / 8;
+        let share_bytes = veilmatch_gallery::share_bytes(&setup.spec);
         if envelope.first() != Some(&VERSION)
             || envelope.len() != HEADER_BYTES + 16 + share_bytes + 2 * TAG_BYTES
         {

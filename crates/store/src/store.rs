@@ -121,6 +121,11 @@ impl Store for LocalStore {
         self.catalogue.transact(|tables| tables.slots_of(ids, tables.state()?.next_slot))
     }
 
+    fn for_each_shared_id(&self, visit: &mut dyn FnMut(&[u64])) -> Result<()> {
+        self.catalogue
+            .transact(|tables| tables.for_each_shared_id(tables.state()?.next_slot, visit))
+    }
+
     fn runs_at(&self, slots: &[u64]) -> Result<Vec<Run>> {
         self.catalogue.transact(|tables| {
             slots.iter().map(|&slot| Ok(tables.run_with(slot)?.part(slot..slot + 1))).collect()

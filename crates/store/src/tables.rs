@@ -145,6 +145,27 @@ impl Tables<'_> {
         Ok(ids.iter().map(slots).collect::<Result<_, rusqlite::Error>>()?)
     }
 
+    /// One walk along the index, so that memory does not grow with the ids.
+    pub fn for_each_shared_id(&self, end: u64, visit: &mut dyn FnMut(&[u64])) -> Outcome<()> {
+        let sql = "SELECT slot, id FROM templates INDEXED BY templates_by_id WHERE +slot < ? ORDER BY id, slot";
+        let mut select = self.0.prepare_cached(sql)?;
+        let (mut rows, mut id, mut slots) = (select.query([end as i64])?, Vec::new(), Vec::new());
+        loop {
+            let row = rows.next()?;
+            let next =
+                row.map(|row| Ok::<_, rusqlite::Error>(row.get_ref(1)?.as_bytes()?)).transpose()?;
+            if next != Some(&id) {
+                if slots.len() > 1 {
+                    visit(&slots);
+                }
+                slots.clear();
+                next.unwrap_or_default().clone_into(&mut id);
+            }
+            let Some(row) = row else { return Ok(()) };
+            slots.push(count(row, 0)?);
+        }
+    }
+
     pub fn insert_ids(&self, first_slot: u64, ids: &Ids) -> Outcome<()> {
         let mut rows = (first_slot as i64..).zip(ids.iter());
         for (size, statements) in

@@ -57,7 +57,8 @@ def measure(records: int, dim: int, folder: Path) -> Figures:
 def render(figures: Figures) -> list[str]:
     ns, work = figures["ns_per_record"], figures["multiply_adds_per_record"]
     return [
-        f"{figures['records']:,} iris codes of {figures['dim']:,} bits, kernel {figures['kernel']}, one thread",
+        f"{figures['records']:,} iris codes of {figures['dim']:,} bits, "
+        f"kernel {figures['kernel']}, one thread",
         f"CPU time for each record, which takes {work:,} multiply-adds of 32 bits",
         line(
             "so many in registers alone",

@@ -47,6 +47,8 @@ def measure(records: int, dim: int, folder: Path) -> Figures:
     compact.enroll(None, templates)
     oracle, compact_oracle = (Oracle(g.spec, templates, probes) for g in (standard, compact))
 
+    standard.ids()  # Or the first answer would bring them, and count as traffic.
+
     def turn(count: int) -> dict[str, float]:
         """Taking turns exposes every contender to the same spells of noise."""
         costs = {name: oracle.search(standard, count, name, "lean") for name in _REVEALS}
@@ -90,37 +92,23 @@ def measure(records: int, dim: int, folder: Path) -> Figures:
 
 
 def render(figures: Figures) -> list[str]:
-    lines = [
-        f"{figures['records']:,} records of dimension {figures['dim']}, kernel {figures['kernel']}, the lean comparison"
-    ]
+    size = f"{figures['records']:,} records of dimension {figures['dim']}"
+    lines = [f"{size}, kernel {figures['kernel']}, the lean comparison, one thread"]
     for count, ns in figures["ns_per_pair"].items():
         lines += [
-            f"{count} at a time: CPU time for each record and probe on one thread, online on a server; in all",
+            f"{count} at a time: CPU time for each record and probe, online on a server; in all",
             line("numpy, plaintext float32 product", f"{ns['numpy']:,.1f} ns"),
         ]
         for name in [*_REVEALS, "compact"]:
-            online, total = ns[name], ns[f"{name}_total"]
-            remark = f"{online / ns['numpy']:.2f} times numpy; {total:,.1f} ns, {total / ns['numpy']:.2f} times"
-            lines.append(
-                line("ids, compact" if name == "compact" else name, f"{online:,.1f} ns", remark)
-            )
+            online, total = (ns[key] / ns["numpy"] for key in (name, f"{name}_total"))
+            label = "ids, compact" if name == "compact" else name
+            remark = f"{online:.2f} times numpy; {total:.2f} times"
+            lines.append(line(label, f"{ns[name]:,.1f} ns", remark))
         one, two = (figures["wall_seconds"][count][threads] for threads in "12")
-        lines.append(
-            line(
-                "wall time of all parties, two threads",
-                ms(two),
-                f"{one / two:.2f} times as fast as one",
-            )
-        )
-    lines.append(
-        "One probe: bytes for each record, from the dealer and each way between the servers"
-    )
+        remark = f"{one / two:.2f} times as fast as one"
+        lines.append(line("wall time of all parties, two threads", ms(two), remark))
+    lines.append("Bytes for each record and probe: dealt; each way between the servers")
     for name, each in figures["traffic"].items():
-        lines.append(
-            line(
-                name,
-                f"{each['dealt']:,.1f} B",
-                f"{each['between']:,.1f} B in {each['rounds']} rounds",
-            )
-        )
+        remark = f"{each['between']:,.1f} B, in {each['rounds']} rounds for one probe"
+        lines.append(line(name, f"{each['dealt']:,.1f} B", remark))
     return lines

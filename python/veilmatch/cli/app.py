@@ -54,7 +54,7 @@ def bench(
         list[str] | None,
         Argument(
             metavar="[SUITE]...",
-            help="single, sustained, growth, iris, comparisons or deployed.  [default: the first two]",
+            help="single, sustained, growth, iris, comparisons, deployed.  [default: first two]",
         ),
     ] = None,
     records: Annotated[

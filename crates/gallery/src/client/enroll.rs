@@ -10,8 +10,8 @@ use veilmatch_template::{Bound, Entry};
 use super::call::unexpected;
 use super::split::split;
 use super::{Access, Client};
-use crate::Ids;
 use crate::messages::{Existing, Facts, Operation, max_rows};
+use crate::{Ids, State};
 
 /// How long a change waits for servers that are busy with another.
 const PATIENCE: Duration = Duration::from_secs(600);
@@ -20,12 +20,14 @@ const PATIENCE: Duration = Duration::from_secs(600);
 /// dropped. Other changes wait meanwhile, and searches go on.
 pub struct Enrollment {
     writer: Writer,
-    existing: Existing,
+    pub(super) existing: Existing,
     staged: u64,
     failed: bool,
     /// How many rows [`Self::add_unique`] has had, and the ids that it has left out.
     pub(super) screened: u64,
     pub(super) left_out: HashSet<String>,
+    /// The gallery that they were compared with.
+    pub(super) screened_in: Option<State>,
 }
 
 /// The right to make one change, which undoes whatever is left of it when dropped.
@@ -60,6 +62,7 @@ impl Client {
             failed: false,
             screened: 0,
             left_out: HashSet::new(),
+            screened_in: None,
         })
     }
 
@@ -137,7 +140,13 @@ impl Enrollment {
             let (ids, shares) = (Ids::collect(ids, staged)?, split(spec, templates, staged)?);
             self.staged += ids.len() as u64;
             let stage = Operation::Stage { change: *change, staged, ids };
-            client.call(stage, shares, &Meter::start(Phase::Online))?;
+            let state = client.call(stage, shares, &Meter::start(Phase::Online))?.state;
+            // Once anything is staged, the servers see to this themselves.
+            ensure!(
+                self.screened_in.is_none_or(|screened| screened == state),
+                Unsettled,
+                "the gallery changed during this enrolment; nothing was enrolled, so start it again"
+            );
         }
         Ok(())
     }

@@ -18,7 +18,7 @@ pub use self::enroll::Enrollment;
 use self::roster::Roster;
 pub use self::search::{Costs, Identified, Verified};
 pub use self::split::split_probe;
-use crate::messages::{Facts, MAX_IDS, Operation};
+use crate::messages::{Facts, MAX_IDS, Operation, probes_in_pass};
 use crate::{Ids, Setup, State};
 
 /// The right to make some kind of request. Servers that are shared over a network keep order
@@ -118,6 +118,11 @@ impl Client {
     pub fn current_spec(&self) -> Result<Spec> {
         let state = *self.0.state.lock();
         Ok(self.0.setup.spec_at(&state)?.into_owned())
+    }
+
+    /// How many probes go in one request, with `more` rows than the gallery had at the last answer.
+    fn probes_in_pass(&self, more: u64) -> usize {
+        probes_in_pass(self.spec(), self.0.state.lock().templates + more)
     }
 
     /// How large the gallery is now.

@@ -8,7 +8,7 @@ use super::call::{Answer, unexpected};
 use super::split::split;
 use crate::IdFault;
 use crate::circuit::Opened;
-use crate::messages::{Facts, Known, Operation, max_probes};
+use crate::messages::{Facts, Known, Operation};
 use crate::query::{Query, Reveal};
 
 /// What a query cost each party. In a batch, each probe has an equal part.
@@ -83,7 +83,7 @@ impl Client {
     ) -> Result<Vec<Identified>> {
         let (query, dim) = (self.checked(query.into())?, self.spec().dim());
         let mut results = Vec::with_capacity(self.spec().count_rows(probes)?);
-        for probes in probes.chunks(max_probes(self.spec()) * dim) {
+        for probes in probes.chunks(self.probes_in_pass(0) * dim) {
             let count = probes.len() / dim;
             let request = |known| {
                 let meter = Meter::start(Phase::Online);

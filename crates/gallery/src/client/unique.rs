@@ -11,10 +11,10 @@ use veilmatch_template::{Entry, reference};
 
 use super::Enrollment;
 use super::split::split;
-use crate::Ids;
 use crate::circuit::Opened;
-use crate::messages::{Operation, max_probes};
+use crate::messages::{Existing, Operation};
 use crate::query::Reveal;
+use crate::{Ids, State};
 
 impl Enrollment {
     /// [`Self::add`] for those who match nobody of another id, in the gallery or earlier in this
@@ -30,21 +30,22 @@ impl Enrollment {
             (self.client().clone(), ids.iter().map(AsRef::as_ref).collect::<Vec<_>>());
         let (spec, dim) = (client.spec(), client.spec().dim());
         let entries = |rows: Range<usize>| &templates[rows.start * dim..rows.end * dim];
-        let (mut people, mut left_out) =
-            (people(&ids, max_probes(spec)).into_iter().peekable(), Vec::new());
+        let most = client.probes_in_pass(self.progress().1);
+        let (mut people, mut left_out) = (people(&ids, most).into_iter().peekable(), Vec::new());
 
         while let Some(first) = people.next() {
             let mut party = vec![first];
             // Without the bound, only the servers can tell two people apart.
-            while let Some(next) = people.next_if(|next| {
-                !spec.has_secret_bound() && next.end - party[0].start <= max_probes(spec)
-            }) {
+            while let Some(next) =
+                people.next_if(|next| !spec.has_secret_bound() && next.end - party[0].start <= most)
+            {
                 party.push(next);
             }
             let rows = party[0].start..party[party.len() - 1].end;
-            let present = self.screen(&ids[rows.clone()], entries(rows.clone()))?;
+            let (present, state) = self.screen(&ids[rows.clone()], entries(rows.clone()))?;
 
-            let (spec, mut admitted) = (client.current_spec()?, Vec::<Range<usize>>::new());
+            let (spec, mut admitted) =
+                (client.0.setup.spec_at(&state)?, Vec::<Range<usize>>::new());
             for person in party {
                 let id = ids[person.start];
                 let mut known = self.left_out.contains(id)
@@ -71,22 +72,28 @@ impl Enrollment {
         Ok(left_out)
     }
 
-    /// Whether each template matches one of another id.
-    fn screen(&mut self, ids: &[&str], templates: &[impl Entry]) -> Result<Vec<bool>> {
+    /// Whether each template matches one of another id, and in which gallery.
+    fn screen(&mut self, ids: &[&str], templates: &[impl Entry]) -> Result<(Vec<bool>, State)> {
         let (client, (change, staged)) = (self.client(), self.progress());
         let first_row = self.screened;
-        let screen = Operation::Screen { change, staged, ids: Ids::collect(ids, first_row)? };
+        let screen = Operation::Screen {
+            change,
+            staged,
+            ids: Ids::collect(ids, first_row)?,
+            spare: self.existing != Existing::Refuse,
+        };
         let answer = client.call(
             screen,
             split(client.spec(), templates, first_row)?,
             &Meter::start(Phase::Online),
         )?;
         self.screened += ids.len() as u64;
-        Ok(answer
-            .open(Reveal::Any, 0, ids.len())?
-            .iter()
-            .map(|opened| !matches!(opened, Opened::Any(false)))
-            .collect())
+        self.screened_in = Some(answer.state);
+        let opened = answer.open(Reveal::Any, 0, ids.len())?;
+        Ok((
+            opened.iter().map(|opened| !matches!(opened, Opened::Any(false))).collect(),
+            answer.state,
+        ))
     }
 }
 

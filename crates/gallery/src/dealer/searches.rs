@@ -42,7 +42,11 @@ impl Dealer {
         }
         let probes = Probes::new(circuit.shape, &skews, layout.digest());
         let gates = |search: usize, chunk: Option<&Range<usize>>| {
-            Gates::dealer(circuit.lane(backend, chunk), searches[search].1.each_ref())
+            Gates::dealer(
+                circuit.lane(backend, chunk),
+                searches[search].1.each_ref(),
+                chunk.map_or(0, |chunk| chunk.len() * circuit.dealt_bytes()),
+            )
         };
         // The dealer's share is taken from the servers', so it holds a secret threshold negated.
         let bound = W::wrap(if circuit.spec.has_secret_bound() { -self.key.threshold } else { 0 });
@@ -59,6 +63,7 @@ impl Dealer {
                     let mut gates = gates(*search, Some(chunk));
                     let outcome = straight_through(circuit.cell(
                         &mut gates,
+                        chunk.clone(),
                         products.of(*search, chunk),
                         bound,
                     ))?;

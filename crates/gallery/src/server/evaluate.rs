@@ -15,7 +15,9 @@ use super::session::{Session, Share};
 use super::stock::Material;
 use crate::circuit::{Circuit, Outcome, pieces};
 use crate::layout::Layout;
-use crate::messages::{Bill, Corrections, Goods, Keys, MaskedShares, MaskedVectors, Order, Seeds};
+use crate::messages::{
+    Bill, Corrections, Goods, Keys, MAX_PAIRS, MaskedShares, MaskedVectors, Order, Seeds,
+};
 use crate::owners::Owners;
 use crate::query::Plan;
 use crate::setup::in_ring;
@@ -41,6 +43,12 @@ impl Server {
         session: &mut Session<'_>,
         batch: Batch<'_>,
     ) -> Result<Vec<u8>> {
+        let pairs = batch.probes as u64 * batch.view.layout.rows() as u64;
+        ensure!(
+            pairs <= MAX_PAIRS,
+            Limit,
+            "the gallery has grown too large for so many probes at once; open it again"
+        );
         let spec = self.setup.spec_at(&session.standing.committed)?;
         in_ring!(spec, W => {
             let circuit = Circuit::<W>::new(&spec, batch.plan, batch.view.layout.rows(), batch.owners)?;
@@ -106,7 +114,7 @@ impl Server {
                 let (mut gates, mailbox) = Gates::server(lane, self.side, &seeds[probe], tape);
                 let (products, bound) = (products.of(probe, &chunk), bounds[probe]);
                 cells.push((mailbox, async move {
-                    let outcome = circuit.cell(&mut gates, products, bound).await?;
+                    let outcome = circuit.cell(&mut gates, chunk, products, bound).await?;
                     gates.finish().map(|_| (probe, outcome))
                 }));
             }

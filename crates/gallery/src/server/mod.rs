@@ -26,7 +26,7 @@ use self::stock::Stock;
 use crate::layout::Layout;
 use crate::messages::{Facts, Known, MAX_IDS, Operation, Reply, Request, commit};
 use crate::owners::Owners;
-use crate::query::Network;
+use crate::query::{Network, Plan, Reveal};
 use crate::record::RecordFormat;
 use crate::setup::in_ring;
 use crate::sweep::Sweeps;
@@ -145,6 +145,14 @@ impl Server {
     /// The prepared searches that this server holds.
     pub fn stocked(&self) -> usize {
         self.stock.lock().len()
+    }
+
+    /// How many of them serve the default query in the gallery as it is now.
+    pub fn stocked_for_default(&self) -> Result<usize> {
+        let (state, reveal) = (self.state()?, Reveal::default());
+        let comparison = self.network.choose(&self.setup.spec, state.templates as usize, reveal);
+        let plan = Plan { reveal, comparison };
+        Ok(self.stock.lock().at(&state).iter().filter(|search| search.plan == plan).count())
     }
 
     /// The version that this server has committed.
@@ -272,8 +280,8 @@ impl Server {
             Operation::Identify { known, query, probes } => {
                 self.identify(session, known, query, (probes as usize, share)).await?
             }
-            Operation::Screen { change, staged, ids } => {
-                self.screen(session, (change, staged), &ids, share).await?
+            Operation::Screen { change, staged, ids, spare } => {
+                self.screen(session, (change, staged), (&ids, spare), share).await?
             }
             Operation::Verify { id } => self.verify(session, &id, share).await?,
             Operation::Stage { change, staged, ids } => in_ring!(spec, W => {

@@ -66,8 +66,16 @@ impl Server {
     ) -> Result<()> {
         let state = session.standing.committed;
         let each = circuit.dealt_bytes() * layout.rows().max(64);
-        let most = self.max_stock.min(physical_memory() / 2 / each as u64);
-        let room = most.saturating_sub(self.stock.lock().at(&state).len() as u64);
+        let (held, bytes) = self
+            .stock
+            .lock()
+            .at(&state)
+            .iter()
+            .fold((0, 0), |(held, bytes), search| (held + 1, bytes + search.bytes()));
+        let room = self
+            .max_stock
+            .saturating_sub(held)
+            .min((physical_memory() / 2).saturating_sub(bytes) / each as u64);
         let _reserved = match Reservation::take(&self.ordered, queries, room) {
             Ok(reserved) => reserved,
             Err(room) => bail!(

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use veilmatch_base::{Compute, Result};
+use veilmatch_base::{Compute, Result, Secret};
 use veilmatch_kernels::Word;
 
 use super::Server;
@@ -34,14 +34,18 @@ impl Server {
         sink: &mut Sink<W>,
     ) -> Result<()> {
         let format = &self.format;
-        self.read_tiles::<W>(view, rows, |first, records, sums| {
+        let tile_rows = sink.tile_rows(format.record_bytes());
+        self.read_tiles::<W>(view, (rows, tile_rows), |first, records, sums| {
             sink.multiply_checked(format.entries(records), first, format.key(), sums);
             if less_norms {
-                let norms: Vec<W> = format.trailers(records).map(|(norm, _)| norm).collect();
+                let mut norms = Secret::<W>::zeroed(sums.len());
+                norms
+                    .iter_mut()
+                    .zip(format.trailers(records))
+                    .for_each(|(norm, (stored, _))| *norm = stored);
                 for scores in sink.each() {
                     veilmatch_mpc::share::subtract(&mut scores[first..][..norms.len()], &norms);
                 }
-                drop(zeroize::Zeroizing::new(norms));
             }
         })
     }
@@ -51,12 +55,11 @@ impl Server {
     fn read_tiles<W: Word>(
         &self,
         view: &View,
-        rows: Range<usize>,
+        (rows, tile_rows): (Range<usize>, usize),
         mut read: impl FnMut(usize, &[u8], &mut [u64]),
     ) -> Result<()> {
         let (format, store) = (&self.format, &*self.store);
-        let tile_rows = tile_rows(format.record_bytes()).min(rows.len());
-        let mut sums = vec![0; tile_rows];
+        let mut sums = vec![0; tile_rows.min(rows.len())];
         view.layout.tiles(rows, tile_rows).try_for_each(|(place, tile)| {
             format.for_each_extent(store, &view.records, tile, |start, run: Run, records| {
                 let sums = &mut sums[..run.len as usize];
@@ -82,7 +85,7 @@ impl Server {
         compute.for_each(
             layout.rows() * format.record_bytes(),
             pieces(0..layout.rows(), 4096).collect(),
-            |rows| in_ring!(self.setup.spec, W => self.read_tiles::<W>(&view, rows, sum)),
+            |rows| in_ring!(self.setup.spec, W => self.read_tiles::<W>(&view, (rows, tile_rows(format.record_bytes())), sum)),
         )
     }
 }

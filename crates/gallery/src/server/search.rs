@@ -81,13 +81,12 @@ impl Server {
         Ok(Facts::Matched(matched).into())
     }
 
-    /// For each probe, whether it matches a template of another id than its own: in the gallery, or
-    /// among those that this change has staged.
+    /// See [`crate::Operation::Screen`].
     pub(super) async fn screen(
         &self,
         session: &mut Session<'_>,
         (change, staged): (Nonce, u64),
-        ids: &Ids,
+        (ids, spare): (&Ids, bool),
         share: Share,
     ) -> Result<Answer> {
         self.check_probes(ids.len())?;
@@ -97,7 +96,7 @@ impl Server {
         for (id, slots) in names.iter().zip(self.store.slots_of(&names)?) {
             let rows: Option<Vec<_>> = slots.iter().map(|&slot| enrolled.row_of(slot)).collect();
             check_agreement(rows.is_some())?;
-            own_rows.insert(*id, rows.unwrap_or_default());
+            own_rows.insert(*id, rows.filter(|_| spare).unwrap_or_default());
         }
         let staging = self.resume(session, change, staged)?;
         for (row, id) in (enrolled.rows()..).zip(staging.ids.iter()) {
@@ -150,13 +149,18 @@ impl Server {
 
     /// The ids with several templates, where the answer depends on them.
     pub(super) fn owners(&self, state: &State, reveal: Reveal) -> Result<Arc<Owners>> {
-        if state.ids == state.templates || matches!(reveal, Reveal::Any | Reveal::Best) {
+        if state.ids == state.templates || reveal == Reveal::Any {
             return Ok(Arc::default());
         }
+        let layout = self.layout(state)?;
         self.owners.at(state, || {
-            let ids = self.store.ids_from(0)?;
-            check_agreement(ids.len() as u64 == state.templates)?;
-            Ok(Owners::new(&ids))
+            let (mut owners, mut known) = (Owners::default(), true);
+            self.store.for_each_shared_id(&mut |slots| {
+                let rows: Option<Vec<_>> = slots.iter().map(|&slot| layout.row_of(slot)).collect();
+                known &= rows.map(|rows| owners.add(&rows)).is_some();
+            })?;
+            check_agreement(known && owners.merged() == state.templates - state.ids)?;
+            Ok(owners.sorted())
         })
     }
 

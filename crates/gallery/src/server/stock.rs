@@ -29,6 +29,12 @@ pub struct Material {
     pub dealer_cost: Cost,
 }
 
+impl Material {
+    pub fn bytes(&self) -> u64 {
+        self.tapes.iter().map(|tape| (tape.keys.len() + tape.corrections.len()) as u64).sum()
+    }
+}
+
 #[derive(Default)]
 pub struct Stock {
     valid_for: Option<(Process, Digest)>,

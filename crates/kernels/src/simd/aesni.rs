@@ -46,6 +46,14 @@ impl Simd for AesNi {
         cast(block)
     }
     #[inline(always)]
+    fn splat32(self, word: u32) -> __m128i {
+        cast([word; 4])
+    }
+    #[inline(always)]
+    fn splat64(self, word: u64) -> __m128i {
+        cast([word; 2])
+    }
+    #[inline(always)]
     fn load(self, bytes: &[u8]) -> __m128i {
         unsafe { _mm_loadu_si128(bytes[..16].as_ptr().cast()) }
     }

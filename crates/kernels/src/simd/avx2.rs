@@ -62,6 +62,14 @@ impl<const VAES: bool> Simd for Avx2<VAES> {
         unsafe { _mm256_broadcastsi128_si256(cast(block)) }
     }
     #[inline(always)]
+    fn splat32(self, word: u32) -> __m256i {
+        cast([word; 8])
+    }
+    #[inline(always)]
+    fn splat64(self, word: u64) -> __m256i {
+        cast([word; 4])
+    }
+    #[inline(always)]
     fn load(self, bytes: &[u8]) -> __m256i {
         unsafe { _mm256_loadu_si256(bytes[..32].as_ptr().cast()) }
     }

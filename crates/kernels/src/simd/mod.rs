@@ -63,6 +63,9 @@ pub trait Simd: Copy {
 
     /// `block` in every position.
     fn splat(self, block: u128) -> Self::Vector;
+    /// `word` in every lane.
+    fn splat32(self, word: u32) -> Self::Vector;
+    fn splat64(self, word: u64) -> Self::Vector;
     /// The first vector of `bytes`. Panics if there is none.
     fn load(self, bytes: &[u8]) -> Self::Vector;
     fn store(self, bytes: &mut [u8], a: Self::Vector);

@@ -46,6 +46,14 @@ impl Simd for Neon {
         cast(block)
     }
     #[inline(always)]
+    fn splat32(self, word: u32) -> uint8x16_t {
+        cast([word; 4])
+    }
+    #[inline(always)]
+    fn splat64(self, word: u64) -> uint8x16_t {
+        cast([word; 2])
+    }
+    #[inline(always)]
     fn load(self, bytes: &[u8]) -> uint8x16_t {
         unsafe { vld1q_u8(bytes[..16].as_ptr()) }
     }

@@ -32,6 +32,14 @@ impl Simd for Portable {
         cast(block)
     }
     #[inline(always)]
+    fn splat32(self, word: u32) -> Vector {
+        cast([word; 4])
+    }
+    #[inline(always)]
+    fn splat64(self, word: u64) -> Vector {
+        [word; 2]
+    }
+    #[inline(always)]
     fn load(self, bytes: &[u8]) -> Vector {
         bytemuck::pod_read_unaligned(&bytes[..16])
     }

@@ -7,34 +7,45 @@ use super::cross::{Group, Sum, Xor};
 use super::logic::spread;
 use super::{Gates, Values};
 
-/// Values, each with the place that it started from among those that it has beaten.
+/// Values, each with a place: a given number, or else where it started among those it has beaten.
 pub struct Contenders<W: Word> {
     values: Values<W>,
     /// One plane for each bit of the places, from the lowest.
     places: Secret<u64>,
+    given: bool,
 }
 
 impl<W: Word> Contenders<W> {
     /// At least one value, none of which has beaten any.
     pub fn new(values: Values<W>) -> Self {
         assert!(!values.words.is_empty());
-        Self { values, places: Secret::zeroed(0) }
+        Self { values, places: Secret::zeroed(0), given: false }
     }
 
-    /// The winners of neighbouring knockouts, all but the last of which began with `2^place_bits`.
-    pub fn join(winners: &[Self], place_bits: usize) -> Self {
+    /// The same, with places of so many `bits` that both servers know, and which may repeat.
+    pub fn with_places(gates: &Gates, values: Values<W>, places: &[u32], bits: u32) -> Self {
+        assert_eq!(places.len(), values.words.len());
+        let mut planes = Secret::zeroed(bits as usize * places.len().div_ceil(64));
+        if gates.public(true) {
+            gates.lane.backend.bit_planes(places, &mut planes);
+        }
+        Self { places: planes, given: true, ..Self::new(values) }
+    }
+
+    /// The winners of neighbouring knockouts, all but the last of which began with the same power of two.
+    pub fn join(winners: &[Self]) -> Self {
         assert!(
             winners.iter().all(|winner| winner.values.settled && winner.values.words.len() == 1)
         );
         let words = Secret::concat(winners.iter().map(|winner| &*winner.values.words));
         let blocks = winners.len().div_ceil(64);
-        let mut places = Secret::<u64>::zeroed(place_bits * blocks);
+        let mut places = Secret::<u64>::zeroed(winners[0].places.len() * blocks);
         for (index, winner) in winners.iter().enumerate() {
             for (plane, block) in winner.places.iter().enumerate() {
                 places[plane * blocks + index / 64] |= (block & 1) << (index % 64);
             }
         }
-        Self { values: Values { words, settled: true }, places }
+        Self { values: Values { words, settled: true }, places, given: winners[0].given }
     }
 }
 
@@ -66,7 +77,7 @@ impl Gates<'_> {
 
     async fn halve<W: Word>(
         &mut self,
-        Contenders { values, places }: Contenders<W>,
+        Contenders { values, places, given }: Contenders<W>,
         bits: u32,
     ) -> Result<Contenders<W>> {
         let (len, pairs) = (values.words.len(), values.words.len().div_ceil(2));
@@ -84,8 +95,8 @@ impl Gates<'_> {
         let flip = self.public(u64::MAX);
         upsets.iter_mut().for_each(|block| *block ^= flip);
 
-        // With `c` for a share of the upset, `upset lead` is each server's own `c lead`, and its
-        // `(1 - 2c) lead` times the other's `c`.
+        // The winner is the first less `upset lead`. With `c` for a share of the upset, that takes from
+        // each server its own `c lead`, and adds its `(2c - 1) lead` times the other's `c`.
         let mut inputs = Secret::<W>::zeroed(2 * pairs);
         let (choices, signed) = inputs.split_at_mut(pairs);
         spread(&upsets, choices);
@@ -93,7 +104,7 @@ impl Gates<'_> {
             winners.iter_mut().zip(signed).zip(&*choices).zip(&*leads)
         {
             let own = choice.times(lead);
-            (*winner, *signed) = (winner.minus(own), lead.minus(own).minus(own));
+            (*winner, *signed) = (winner.minus(own), own.plus(own).minus(lead));
         }
         drop(leads);
         let form = |a: &[W], b: &[W], sums: &mut [W]| {
@@ -103,20 +114,21 @@ impl Gates<'_> {
                 }
             }
         };
-        let of_values = self.begin_cross::<W, Sum, _>(inputs, pairs, form)?;
+        let of_values = self.begin_cross::<W, Sum, _>(inputs, winners, form)?;
 
         let (blocks, planes) = (upsets.len(), places.len() / len.div_ceil(64));
-        let [mut firsts, mut differing] =
+        let [firsts, mut differing] =
             [0, 1].map(|which| every_other(&places, len.div_ceil(64), which));
         Xor::add(&mut differing, &firsts);
-        let of_places = self.begin_and(Secret::concat([&*differing, &upsets]), blocks, planes)?;
+        let of_places =
+            self.begin_and(Secret::concat([&*differing, &upsets]), firsts, blocks, planes)?;
 
         self.round().await;
-        Sum::subtract(&mut winners, &self.end_cross(of_values));
-        Xor::add(&mut firsts, &self.end_cross(of_places));
+        let (words, places) = (self.end_cross(of_values), self.end_cross(of_places));
         Ok(Contenders {
-            values: Values { words: winners, settled: true },
-            places: Secret::concat([&*firsts, &upsets]),
+            values: Values { words, settled: true },
+            places: if given { places } else { Secret::concat([&*places, &upsets]) },
+            given,
         })
     }
 }

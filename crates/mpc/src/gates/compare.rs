@@ -8,6 +8,7 @@
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
+use veilmatch_base::memory::copy;
 use veilmatch_base::{Error, Result, Secret, bail};
 use veilmatch_kernels::Word;
 
@@ -82,9 +83,9 @@ impl Gates<'_> {
         let mut signs = Secret::<u64>::zeroed(count.div_ceil(64));
         match &mut self.role {
             Role::Dealer { seeds, keys, .. } => {
-                let mut dealt = Secret::zeroed(key_bytes);
-                gate.deal(*seeds, &words, &mut dealt);
-                keys.push(dealt);
+                let start = keys.len();
+                keys.resize(start + key_bytes, 0);
+                gate.deal(*seeds, &words, &mut keys[start..]);
             }
             Role::Server { side, seed, tape, mailbox } => {
                 let keys = read(&mut tape.keys, key_bytes)?;
@@ -105,28 +106,29 @@ impl Gates<'_> {
     }
 
     async fn add_up<W: Word>(&mut self, words: Secret<W>, bits: usize) -> Result<Secret<u64>> {
-        // An odd number of bits below the sign gets a plane of zeros beneath, which carries nothing.
         let (blocks, digits) = (words.len().div_ceil(64), bits / 2);
-        let mut planes = Secret::<u64>::zeroed((2 * digits + 1) * blocks);
-        self.lane.backend.bit_planes(&words, &mut planes[(2 * digits + 1 - bits) * blocks..]);
-        let mut signs = Secret::concat([&planes[2 * digits * blocks..]]);
-        let mut inputs = Secret::<u64>::zeroed(3 * digits * blocks);
-        let mut own = Secret::<u64>::zeroed(digits * blocks);
-        let each = inputs.chunks_mut(3 * blocks).zip(own.chunks_mut(blocks));
-        for ((inputs, both), digit) in each.zip(planes.chunks(2 * blocks)) {
-            add_product(both, &digit[..blocks], &digit[blocks..]);
-            inputs[..2 * blocks].copy_from_slice(digit);
-            inputs[2 * blocks..].copy_from_slice(both);
-        }
-        drop((words, planes));
-
         // A node is a plane that says where it generates, and one that says where it propagates.
-        let form = |a: &[u64], b: &[u64], nodes: &mut [u64]| join_digits(a, b, nodes, blocks);
-        let mut nodes = self.cross::<u64, Xor>(inputs, 2 * digits * blocks, form).await?;
-        for (node, both) in nodes.chunks_mut(2 * blocks).zip(own.chunks(blocks)) {
-            Xor::add(&mut node[blocks..], both);
+        let [mut signs, mut inputs, mut nodes] =
+            [1, 3 * digits, 2 * digits].map(|planes| Secret::<u64>::zeroed(planes * blocks));
+        if self.evaluates() {
+            // An odd number of bits below the sign gets a plane of zeros beneath, which carries nothing.
+            let mut planes = Secret::<u64>::zeroed((2 * digits + 1) * blocks);
+            self.lane.backend.bit_planes(&words, &mut planes[(2 * digits + 1 - bits) * blocks..]);
+            copy(&mut signs, &planes[2 * digits * blocks..]);
+            let each = inputs.chunks_mut(3 * blocks).zip(nodes.chunks_mut(2 * blocks));
+            for ((inputs, node), digit) in each.zip(planes.chunks(2 * blocks)) {
+                let (bits, both) = inputs.split_at_mut(2 * blocks);
+                copy(bits, digit);
+                add_product(both, &digit[..blocks], &digit[blocks..]);
+                copy(&mut node[blocks..], both);
+            }
         }
-        drop(own);
+        drop(words);
+
+        let form = |a: &[u64], b: &[u64], nodes: &mut [u64]| join_digits(a, b, nodes, blocks);
+        let crossing = self.begin_cross::<u64, Xor, _>(inputs, nodes, form)?;
+        self.round().await;
+        let mut nodes = self.end_cross(crossing);
         while nodes.len() > 2 * blocks {
             nodes = self.join_nodes(nodes, blocks).await?;
         }
@@ -141,17 +143,22 @@ impl Gates<'_> {
     /// propagates if both do.
     async fn join_nodes(&mut self, nodes: Secret<u64>, blocks: usize) -> Result<Secret<u64>> {
         let pairs = nodes.chunks_exact(4 * blocks);
-        let unpaired = pairs.remainder();
-        let inputs = Secret::concat(
-            pairs.clone().flat_map(|pair| [&pair[..2 * blocks], &pair[3 * blocks..]]),
-        );
-        let crossing = self.begin_and(inputs, blocks, 2)?;
-        self.round().await;
-        let mut joined = self.end_cross(crossing);
-        for (node, pair) in joined.chunks_mut(2 * blocks).zip(pairs) {
-            Xor::add(&mut node[..blocks], &pair[2 * blocks..3 * blocks]);
+        let unpaired = Secret::concat([pairs.remainder()]);
+        let [mut inputs, mut joined] =
+            [3, 2].map(|planes| Secret::<u64>::zeroed(pairs.len() * planes * blocks));
+        if self.evaluates() {
+            let each = inputs.chunks_mut(3 * blocks).zip(joined.chunks_mut(2 * blocks));
+            for ((inputs, node), pair) in each.zip(pairs) {
+                copy(&mut inputs[..2 * blocks], &pair[..2 * blocks]);
+                copy(&mut inputs[2 * blocks..], &pair[3 * blocks..]);
+                copy(&mut node[..blocks], &pair[2 * blocks..3 * blocks]);
+            }
         }
-        Ok(if unpaired.is_empty() { joined } else { Secret::concat([&*joined, unpaired]) })
+        drop(nodes);
+        let crossing = self.begin_and(inputs, joined, blocks, 2)?;
+        self.round().await;
+        let joined = self.end_cross(crossing);
+        Ok(if unpaired.is_empty() { joined } else { Secret::concat([&*joined, &unpaired]) })
     }
 }
 
@@ -165,12 +172,14 @@ impl Gates<'_> {
 fn join_digits(a: &[u64], b: &[u64], nodes: &mut [u64], blocks: usize) {
     let digits = a.chunks(3 * blocks).zip(b.chunks(3 * blocks));
     for ((a, b), node) in digits.zip(nodes.chunks_mut(2 * blocks)) {
-        let [[a_low, a_high, a_both], [b_low, b_high, b_both]] =
-            [a, b].map(|digit| [0, 1, 2].map(|plane| &digit[plane * blocks..][..blocks]));
+        let plane = |digit, index: usize| &<[u64]>::split_at(digit, index * blocks).1[..blocks];
+        let (a_low, a_high, a_both) = (plane(a, 0), plane(a, 1), plane(a, 2));
+        let (b_low, b_high, b_both) = (plane(b, 0), plane(b, 1), plane(b, 2));
         let (generates, propagates) = node.split_at_mut(blocks);
-        for (i, (generates, propagates)) in generates.iter_mut().zip(propagates).enumerate() {
-            *generates ^= a_high[i] & b_high[i] ^ a_both[i] & b_low[i] ^ a_low[i] & b_both[i];
-            *propagates ^= a_high[i] & b_low[i] ^ a_low[i] & b_high[i];
+        let propagates = &mut propagates[..blocks];
+        for i in 0..blocks {
+            generates[i] ^= a_high[i] & b_high[i] ^ a_both[i] & b_low[i] ^ a_low[i] & b_both[i];
+            propagates[i] ^= a_high[i] & b_low[i] ^ a_low[i] & b_high[i];
         }
     }
 }

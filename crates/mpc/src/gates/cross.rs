@@ -15,7 +15,7 @@ use bytemuck::Pod;
 use veilmatch_base::{Result, Secret};
 use veilmatch_kernels::Word;
 
-use super::{Gates, Role, Stream, expand};
+use super::{Gates, Role, Stream, expand, with_values};
 use crate::{Side, share};
 
 /// Adds `f(a, b)` to its last argument.
@@ -72,14 +72,6 @@ pub struct Crossing<T: Pod, G, F> {
     group: PhantomData<G>,
 }
 
-impl<T: Pod, G: Group<T>, F> Crossing<T, G, F> {
-    /// The same, with terms that this party knows alone added to its outputs.
-    pub fn plus(mut self, own: &[T]) -> Self {
-        G::add(&mut self.outputs, own);
-        self
-    }
-}
-
 impl Gates<'_> {
     /// This party's shares of the `outputs` values of `form`, from A's
     /// inputs and B's, of which there are equally many.
@@ -89,25 +81,25 @@ impl Gates<'_> {
         outputs: usize,
         form: impl Form<T>,
     ) -> Result<Secret<T>> {
-        let crossing = self.begin_cross::<T, G, _>(inputs, outputs, form)?;
+        let crossing = self.begin_cross::<T, G, _>(inputs, Secret::zeroed(outputs), form)?;
         self.round().await;
         Ok(self.end_cross(crossing))
     }
 
-    /// The part of [`Self::cross`] before its round, which other gates may share.
+    /// The part of [`Self::cross`] before its round, which other gates may share. The result is
+    /// added to `outputs`: terms that a server knows alone, and zeros on the dealer.
     pub(super) fn begin_cross<T: Pod, G: Group<T>, F: Form<T>>(
         &mut self,
         inputs: Secret<T>,
-        outputs: usize,
+        mut outputs: Secret<T>,
         form: F,
     ) -> Result<Crossing<T, G, F>> {
         let (gate, lane, len) = (self.next_gate(), self.lane, inputs.len());
         let masks = |seed| expand::<T>(lane, seed, gate, Stream::Masks, len);
+
         let factor = match &self.role {
             Role::Dealer { seeds, .. } => {
-                let mut products = Secret::zeroed(outputs);
-                form(&masks(seeds[0]), &masks(seeds[1]), &mut products);
-                self.deal::<T, G>(gate, products);
+                form(&masks(seeds[0]), &masks(seeds[1]), &mut outputs);
                 inputs
             }
             Role::Server { side, seed, mailbox, .. } => {
@@ -124,7 +116,8 @@ impl Gates<'_> {
                 factor
             }
         };
-        Ok(Crossing { factor, outputs: self.dealt(gate, outputs)?, form, group: PhantomData })
+        self.share(gate, &mut outputs, G::subtract, G::add)?;
+        Ok(Crossing { factor, outputs, form, group: PhantomData })
     }
 
     /// The part after its round. Gates end in the order in which they began.
@@ -133,13 +126,10 @@ impl Gates<'_> {
         Crossing { factor, mut outputs, form, .. }: Crossing<T, G, F>,
     ) -> Secret<T> {
         if let Role::Server { side, mailbox, .. } = &self.role {
-            let (bytes, copy) = (mailbox.take(size_of_val(&*factor)), std::cell::OnceCell::new());
-            let theirs = bytemuck::try_cast_slice(&bytes)
-                .unwrap_or_else(|_| &copy.get_or_init(|| Secret::<T>::from_bytes(&bytes))[..]);
-            match side {
+            with_values(&mailbox.take(size_of_val(&*factor)), |theirs| match side {
                 Side::A => form(&factor, theirs, &mut outputs),
                 Side::B => form(theirs, &factor, &mut outputs),
-            }
+            });
         }
         outputs
     }

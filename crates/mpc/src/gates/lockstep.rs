@@ -8,6 +8,7 @@ use std::task::{Context, Poll, Waker};
 use bytes::Bytes;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
+use veilmatch_base::memory::append;
 use veilmatch_base::{Compute, Link, Message, Result, Secret};
 
 /// What one circuit has to send in this round, and what it got in the last.
@@ -70,9 +71,10 @@ pub async fn lockstep<T: Send>(
             .iter()
             .map(|(mailbox, ..)| std::mem::take(&mut *mailbox.0.lock()).outgoing)
             .collect();
-        let own = Secret::concat(posted.iter().flatten().map(|part| &**part));
         let sizes: Vec<usize> =
-            posted.into_iter().map(|parts| parts.iter().map(|part| part.len()).sum()).collect();
+            posted.iter().map(|parts| parts.iter().map(|part| part.len()).sum()).collect();
+        let mut own = Vec::with_capacity(sizes.iter().sum());
+        posted.into_iter().flatten().for_each(|part| append(&mut own, &part));
         // The work in a round goes with its traffic.
         let before = last_sent.replace(own.len().max(1)).unwrap_or(own.len().max(1));
         bytes = (bytes as u128 * own.len().max(1) as u128 / before as u128) as usize;

@@ -12,15 +12,22 @@ pub const COUNTED_AT_ONCE: usize = 1 << 20;
 impl Gates<'_> {
     /// `x & y`, for each `y` of `x`'s length that lies in `ys`, in one round.
     pub async fn and(&mut self, x: &[u64], ys: &[u64]) -> Result<Secret<u64>> {
-        let crossing = self.begin_and(Secret::concat([ys, x]), x.len(), ys.len() / x.len())?;
+        let crossing = self.begin_and(
+            Secret::concat([ys, x]),
+            Secret::zeroed(ys.len()),
+            x.len(),
+            ys.len() / x.len(),
+        )?;
         self.round().await;
         Ok(self.end_cross(crossing))
     }
 
-    /// Starts ANDs on groups of planes of `blocks` each: `fan` planes, and then one to AND each with.
+    /// Starts ANDs on groups of planes of `blocks` each: `fan` planes, and then one to AND each
+    /// with. The results are added to `sums`.
     pub(super) fn begin_and(
         &mut self,
         planes: Secret<u64>,
+        mut sums: Secret<u64>,
         blocks: usize,
         fan: usize,
     ) -> Result<Crossing<u64, Xor, impl Form<u64> + use<>>> {
@@ -34,13 +41,14 @@ impl Gates<'_> {
                 }
             }
         };
-        let mut own = Secret::zeroed(planes.len() / group * ys);
-        products(&planes, &planes, &mut own);
+        if self.evaluates() {
+            products(&planes, &planes, &mut sums);
+        }
         let form = move |a: &[u64], b: &[u64], outputs: &mut [u64]| {
             products(a, b, outputs);
             products(b, a, outputs);
         };
-        Ok(self.begin_cross(planes, own.len(), form)?.plus(&own))
+        self.begin_cross(planes, sums, form)
     }
 
     /// `x | y`, in one round.

@@ -15,6 +15,7 @@ mod logic;
 
 use bytemuck::Pod;
 use bytes::Bytes;
+use veilmatch_base::memory::append;
 use veilmatch_base::{Result, Secret, ensure};
 use veilmatch_kernels::{Backend, Word};
 
@@ -48,10 +49,11 @@ pub struct Lane {
 
 enum Role<'a> {
     Server { side: Side, seed: &'a Seed, tape: Tape, mailbox: Mailbox },
-    Dealer { seeds: [&'a Seed; 2], keys: Vec<Secret<u8>>, corrections: Vec<Secret<u8>> },
+    Dealer { seeds: [&'a Seed; 2], keys: Vec<u8>, corrections: Vec<u8> },
 }
 
-/// What the dealer sends for one circuit. All else follows from the servers' seeds.
+/// What the dealer sends for one circuit. All else follows from the servers' seeds, without which
+/// this is random, and so it needs no wiping.
 #[derive(Default)]
 pub struct Tape {
     /// The keys of one-round comparisons, for both servers.
@@ -90,25 +92,21 @@ impl<'a> Gates<'a> {
         (Self { lane, used: 0, role }, mailbox)
     }
 
-    /// The dealer's gates, which never wait: see [`straight_through`].
-    pub fn dealer(lane: Lane, seeds: [&'a Seed; 2]) -> Self {
-        Self {
-            lane,
-            used: 0,
-            role: Role::Dealer { seeds, keys: Vec::new(), corrections: Vec::new() },
-        }
+    /// The dealer's gates, which never wait: see [`straight_through`]. They make room for a tape of so
+    /// many `bytes`.
+    pub fn dealer(lane: Lane, seeds: [&'a Seed; 2], bytes: usize) -> Self {
+        let (mut keys, mut corrections) = (Vec::new(), Vec::new());
+        if lane.comparison == Comparison::Lean { &mut corrections } else { &mut keys }
+            .reserve_exact(bytes);
+        Self { lane, used: 0, role: Role::Dealer { seeds, keys, corrections } }
     }
 
     /// Ends the circuit. The dealer gets the tape that it wrote. A server fails if any of its tape
     /// is left, which was then dealt for another circuit.
     pub fn finish(self) -> Result<Tape> {
-        let join = |mut parts: Vec<Secret<u8>>| match parts.len() {
-            1 => parts.remove(0).into(),
-            _ => Secret::concat(parts.iter().map(|part| &**part)).into(),
-        };
         match self.role {
             Role::Dealer { keys, corrections, .. } => {
-                Ok(Tape { keys: join(keys), corrections: join(corrections) })
+                Ok(Tape { keys: keys.into(), corrections: corrections.into() })
             }
             Role::Server { tape, .. } => {
                 ensure!(
@@ -129,40 +127,42 @@ impl<'a> Gates<'a> {
     /// Hands the dealer's share to the servers. It takes no round.
     fn settle<W: Word>(&mut self, values: &mut Values<W>) -> Result<()> {
         if !std::mem::replace(&mut values.settled, true) {
-            let (gate, len) = (self.next_gate(), values.words.len());
-            match self.role {
-                Role::Dealer { .. } => {
-                    let own = std::mem::replace(&mut values.words, Secret::zeroed(len));
-                    self.deal::<W, cross::Sum>(gate, own);
-                }
-                Role::Server { .. } => {
-                    crate::share::subtract(&mut values.words, &self.dealt(gate, len)?)
-                }
+            let gate = self.next_gate();
+            self.share(gate, &mut values.words, crate::share::subtract, crate::share::subtract)?;
+        }
+        Ok(())
+    }
+
+    /// Shares out the dealer's `values`, and leaves it with zeros. Each server has its share `apply`
+    /// to its own. `subtract` is the difference of shares.
+    fn share<T: Pod>(
+        &mut self,
+        gate: u64,
+        values: &mut [T],
+        subtract: fn(&mut [T], &[T]),
+        apply: fn(&mut [T], &[T]),
+    ) -> Result<()> {
+        let (lane, len) = (self.lane, values.len());
+        let of_a = |seed| expand::<T>(lane, seed, gate, Stream::Shares, len);
+        match &mut self.role {
+            Role::Dealer { seeds, corrections, .. } => {
+                subtract(values, &of_a(seeds[0]));
+                append(corrections, bytemuck::cast_slice(values));
+                values.fill(T::zeroed());
+            }
+            Role::Server { side: Side::A, seed, .. } => apply(values, &of_a(seed)),
+            Role::Server { tape, .. } => {
+                with_values(&read(&mut tape.corrections, size_of_val(values))?, |of_b| {
+                    apply(values, of_b)
+                })
             }
         }
         Ok(())
     }
 
-    /// The dealer's part in sharing `secrets`.
-    fn deal<T: Pod, G: cross::Group<T>>(&mut self, gate: u64, mut secrets: Secret<T>) {
-        if let Role::Dealer { seeds, corrections, .. } = &mut self.role {
-            let of_a = expand(self.lane, seeds[0], gate, Stream::Shares, secrets.len());
-            G::subtract(&mut secrets, &of_a);
-            corrections.push(secrets.into_bytes());
-        }
-    }
-
-    /// A server's share of what the dealer shares at this gate; on the dealer, blanks.
-    fn dealt<T: Pod>(&mut self, gate: u64, len: usize) -> Result<Secret<T>> {
-        Ok(match &mut self.role {
-            Role::Server { side: Side::A, seed, .. } => {
-                expand(self.lane, seed, gate, Stream::Shares, len)
-            }
-            Role::Server { tape, .. } => {
-                Secret::from_bytes(&read(&mut tape.corrections, len * size_of::<T>())?)
-            }
-            Role::Dealer { .. } => Secret::zeroed(len),
-        })
+    /// False for the dealer, who may skip any work on the servers' shares.
+    fn evaluates(&self) -> bool {
+        matches!(self.role, Role::Server { .. })
     }
 
     /// Sends all that was posted since the last round, and waits for the peer's.
@@ -182,6 +182,14 @@ impl<'a> Gates<'a> {
 
 fn expand<T: Pod>(lane: Lane, seed: &Seed, gate: u64, stream: Stream, len: usize) -> Secret<T> {
     seed.expand(lane.backend, gate << 2 | stream as u64, len)
+}
+
+/// Calls `work` on the values in `bytes`, which are copied only if they are not aligned.
+fn with_values<T: Pod>(bytes: &[u8], work: impl FnOnce(&[T])) {
+    match bytemuck::try_cast_slice(bytes) {
+        Ok(values) => work(values),
+        Err(_) => work(&Secret::from_bytes(bytes)),
+    }
 }
 
 fn read(tape: &mut Bytes, len: usize) -> Result<Bytes> {

@@ -105,7 +105,8 @@ impl Upkeep {
         let summary = client.clear_up()?;
 
         node.telemetry.version.set(summary.version as i64);
-        if summary.prepared >= node.config.stock || summary.templates == 0 {
+        let stocked = summary.prepared.min(node.gallery()?.server.stocked_for_default()? as u64);
+        if stocked >= node.config.stock || summary.templates == 0 {
             return Ok(INTERVAL);
         }
         if std::mem::replace(&mut self.version, summary.version) != summary.version {

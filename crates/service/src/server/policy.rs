@@ -38,6 +38,11 @@ pub fn authorise(node: &Node, caller: &Caller, operation: &Operation) -> Result<
         Op::Prepare { query, .. } | Op::Identify { query, .. } => {
             return may_search(node, caller, query.reveal, "to search").map(drop);
         }
+        // To spare an enrolled id tells whether it is the one that matches.
+        Op::Screen { spare: true, .. } => {
+            return may_search(node, caller, Reveal::Ids, "to append or replace uniquely")
+                .map(drop);
+        }
         Op::Screen { .. } => {
             return may_search(node, caller, Reveal::Any, "to enrol uniquely").map(drop);
         }

@@ -146,5 +146,8 @@ fn the_client_cannot_tell_which_of_an_ids_templates_matched() {
             assert_eq!(a.iter().zip(&b).map(|(a, b)| a ^ b).collect::<Vec<_>>(), [1, 0, 0]);
             assert_eq!(a[0] & 0b110, 0);
         }
+        for [a, b] in replies(matching, Reveal::Best.into()) {
+            assert_eq!(a.iter().zip(&b).map(|(a, b)| a ^ b).collect::<Vec<_>>(), [1, 0, 0, 0]);
+        }
     }
 }
