@@ -88,7 +88,7 @@ def test_calibration_scores_rotations_as_a_gallery_does(prints, scores):
 
 def test_saved_rotations_are_never_taken_for_genuine_pairs(prints, tmp_path):
     veilmatch.embed(prints[7:9], ids=["a", "b"], model="fingercode").save(tmp_path / "saved.npz")
-    with pytest.raises(veilmatch.SourceError, match="calibrate on the images"):
+    with pytest.raises(veilmatch.SourceError, match="on the images or, for another extractor"):
         veilmatch.calibrate(tmp_path / "saved.npz", metric="cosine")
 
 

@@ -369,3 +369,13 @@ def test_a_deployment_keeps_its_model_and_seals_photos(tmp_path):
         for id, expected in (("ann", True), ("bob", False)):
             envelope = seal(gallery.challenge(id), photo("door.pgm", "crowd"), id=id)
             assert gallery.verify_sealed(id, envelope).match == expected
+
+
+def test_a_dot_in_a_name_with_no_suffix_merges_nobody():
+    for at, name in enumerate(["Dr. Who", "ann.dat", "emp.001", "emp.002", "j.doe", "j.smith"]):
+        photo(f"f/{name}", at)
+    ids = veilmatch.embed("f", model="standin").ids
+    assert ids == ["Dr. Who", "ann", "emp.001", "emp.002", "j", "j.smith"]
+    photo("f/j.lee", 6)
+    with pytest.raises(veilmatch.IdError, match="would share the id 'j'"):
+        veilmatch.embed("f", model="standin")

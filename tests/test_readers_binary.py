@@ -293,3 +293,14 @@ def test_damage_anywhere_gives_a_message(tmp_path, suffix):
                 faults.append(str(error))
     assert len(faults) > 100
     assert all(f"x{suffix}" in fault for fault in faults)
+
+
+def test_a_deepface_identity_loses_only_a_photos_suffix(tmp_path):
+    identities = ["ann.lee", "ann.kim", "bo.JPG", "cy.jpeg"]
+    items = [
+        {"identity": identity, "embedding": row}
+        for identity, row in zip(identities, ROWS.tolist(), strict=True)
+    ]
+    assert read(tmp_path / "a.pkl", pickle.dumps(items)).is_clean(
+        ["ann.lee", "ann.kim", "bo", "cy"]
+    )

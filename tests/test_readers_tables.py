@@ -319,3 +319,22 @@ def test_reading_streams(path, monkeypatch):
         tracemalloc.stop()
     assert count == 6000
     assert peak < path.stat().st_size / 3
+
+
+@pytest.mark.parametrize("header", ["image_path,face_id", "who,site_id"])
+def test_an_id_that_people_may_share_does_not_win_over_another_name(path, header):
+    with pytest.raises(SourceError, match="could be the id; name one of them 'id'"):
+        read(path, cells('{id},0,"{v}"', header=f"{header},embedding\n"))
+
+
+@pytest.mark.parametrize("header", ["face_id,age", "image_id,path", "person_id,face_id"])
+def test_an_id_with_no_rival_is_taken(path, header):
+    assert read(path, cells('{id},0,"{v}"', header=f"{header},embedding\n")).is_clean()
+
+
+@pytest.mark.parametrize("id", ["1.23457E+11", "4E+15", "#N/A", "#REF!"])
+def test_an_id_that_a_spreadsheet_spoilt_is_refused_unless_quoted(path, id):
+    result = read(path, CLEAN.replace("山田", id))
+    assert result.ids == ["007", "Zoë Li", "NA"]
+    assert "spoilt by a spreadsheet" in result.bad[4]
+    assert read(path, CLEAN.replace("山田", f'"{id}"')).is_clean(["007", "Zoë Li", id, "NA"])

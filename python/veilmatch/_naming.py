@@ -5,6 +5,7 @@ Whatever is ambiguous is refused.
 """
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,10 +15,13 @@ from pathlib import Path
 from ._arguments import path_name
 from ._ids import id_list, is_id, valid_id
 from ._sources import Batch, Record, Source, Unusable
+from ._sources.formats import claims_input
 from ._sources.id_files import read_id_file
 from ._sources.source import size
 from ._text import counted, printable, quoted
 from .errors import IdError, SourceError
+
+_LIKE_A_SUFFIX = re.compile(r"\.[a-zA-Z][a-zA-Z0-9]{1,3}")
 
 
 @dataclass(frozen=True)
@@ -30,7 +34,7 @@ class Named:
     #: The id of each record, good or bad.
     listed: list[str] | None = None
     numbered: bool = False
-    #: The folder or file, less its suffix, that the owner is named after, if they are.
+    #: The folder or file, less a known suffix, that the owner is named after, if they are.
     namesake: Path | None = None
 
     def label(self, records: Iterable[Record]) -> Iterator[tuple[list[str], Record]]:
@@ -117,7 +121,7 @@ def _by_itself(source: Source) -> Named | Unusable:
     if source.has_ids:
         return Named(source)
     if source.count == 1 and (source.named_by_stem or source.depth == 1):
-        return _after(source, path.with_name(path.stem))
+        return _after_file(source, path)
     if source.depth == 1:
         return _ambiguous(
             source,
@@ -131,6 +135,14 @@ def _after(source: Source, namesake: Path) -> Named:
     return Named(source, owner=namesake.name, namesake=namesake.absolute())
 
 
+def _after_file(source: Source, path: Path) -> Named:
+    if claims_input(source.name):
+        return _after(source, path.with_name(path.stem))
+    # `ann.dat` is "ann", but `j.doe` and `j.lee` must not both be "j".
+    owner = path.stem if _LIKE_A_SUFFIX.fullmatch(path.suffix) else path.name
+    return Named(source, owner=owner, namesake=path.absolute())
+
+
 def _ambiguous(source: Source, problem: str) -> Unusable:
     return Unusable(source.name, IdError(f"{printable(source.name)}: {problem}"))
 
@@ -139,10 +151,10 @@ def _refuse_shared_names(named: list[Named]) -> None:
     """`alice/0.npy` and `bob/0.npy`, given as files, would both be "0"."""
     first_with: dict[str, Named] = {}
     for item in named:
-        if item.namesake is not None:
-            first = first_with.setdefault(item.namesake.name, item)
+        if item.namesake is not None and item.owner is not None:
+            first = first_with.setdefault(item.owner, item)
             if first.namesake != item.namesake:
-                raise _clash(first, item, item.namesake.name)
+                raise _clash(first, item, item.owner)
 
 
 def _refuse_shared_numbers(named: list[Named]) -> None:

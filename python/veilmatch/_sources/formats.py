@@ -79,6 +79,12 @@ def open_found(path: str, dim: int | None) -> Source | None:
     return _by_content(path, head, dim, sure=False)
 
 
+def claims_input(path: str) -> bool:
+    """Whether the name ends as that of some format does."""
+    suffix = _suffix(path)
+    return suffix in _BINARY_SUFFIXES or _claimed_by(suffix) is not None
+
+
 def _by_content(path: str, head: bytes, dim: int | None, *, sure: bool) -> Source | None:
     """Unless the caller is `sure` that it is input, text counts only if it gives fitting rows."""
     if head.startswith(npy.MAGIC):

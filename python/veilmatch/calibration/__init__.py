@@ -103,7 +103,7 @@ def calibrate(
     if rows.model == fingercode.MODEL.name and min(map(len, usable.spans)) == 1:
         raise SourceError(
             "saved fingercode rows do not say which are rotations of one print; "
-            "calibrate on the images"
+            "calibrate on the images or, for another extractor's rows, give a metric and no model"
         )
     used = usable.limited(max_samples or _affordable(spec, usable.most_templates))
     if len(used.spans) < len(usable.spans):

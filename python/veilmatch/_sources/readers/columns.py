@@ -6,7 +6,7 @@ A wrong choice would go unnoticed, so whatever is ambiguous is a Fault.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from itertools import groupby, pairwise
+from itertools import groupby, pairwise, takewhile
 
 from ..._text import quoted
 from . import names
@@ -92,7 +92,16 @@ def _named_id(columns: Sequence[Column]) -> Column | None:
         for c in columns
         if c.name is not None and names.is_index(c.name) and (c.kind is Kind.TEXT or c.labelled)
     ]
-    return ranked[names.likeliest_id([(rank, c.label) for rank, c in ranked])][1]
+    id = ranked[names.likeliest_id([(rank, c.label) for rank, c in ranked])][1]
+    if names.is_vague_id(id.label):
+        leading = takewhile(lambda c: c.kind not in (Kind.FRACTION, Kind.VECTOR), columns)
+        texts = [c.label for c in leading if c.kind is Kind.TEXT and not _set_aside(c)]
+        rivals = [name for name in texts if not names.is_vector(name)]
+        if rivals:
+            raise Fault(
+                f"{names.listed([id.label, *rivals])} could be the id; name one of them 'id'"
+            )
+    return id
 
 
 def _vector_cell(columns: Sequence[Column], numbers: int, dim: int | None) -> Column | None:

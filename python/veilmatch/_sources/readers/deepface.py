@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from pathlib import Path, PurePosixPath
 
+from ..._models import images
 from ..._text import byte_size, quoted
 from ...errors import LimitError
 from ..batch import BadRecord, Batch
@@ -109,8 +110,7 @@ def _people(path: str, identities: list[str]) -> dict[str, str | None]:
     def person(photo: PurePosixPath) -> str | None:
         inside = photo.parts[len(root) :]
         if len(inside) == 1:
-            is_photo = re.fullmatch(r"\.[a-zA-Z]{3,4}", photo.suffix)
-            return photo.stem if is_photo else photo.name
+            return photo.stem if photo.suffix.lower() in images.SUFFIXES else photo.name
         return inside[0] if len(inside) == 2 else None
 
     return {identity: person(photo) for identity, photo in zip(identities, photos, strict=True)}

@@ -26,6 +26,10 @@ _IDS = tuple(
 )
 #: The rank of a name that says who, but not that it is unique.
 LABEL_RANK = 2
+# A `site_id` or a `face_id` may be the same for many people; these never are.
+_UNSHARED_ID = re.compile(
+    rf"(?:.*_)?(?:{_PEOPLE}|file|image|img|photo|audio|wav|utt|utterance)_ids?|_ids?"
+)
 _VECTOR = re.compile(
     r"(?:.*_)?(?:embedding|vector|encoding|descriptor|representation|template|feature)s?"
     r"|emb|embs|vec|feats?|values|[xid]_?vectors?"
@@ -62,6 +66,12 @@ def _id_rank(name: str) -> int | None:
     return next((rank for rank, pattern in enumerate(_IDS) if pattern.fullmatch(name)), None)
 
 
+def is_vague_id(name: str) -> bool:
+    """Whether it is the id of something, which need not be a person or a sample."""
+    name = plain(name)
+    return name.endswith(("_id", "_ids")) and not _UNSHARED_ID.fullmatch(name)
+
+
 def is_vector(name: str) -> bool:
     return _VECTOR.fullmatch(plain(name)) is not None
 
@@ -79,6 +89,8 @@ def likeliest_id(ranked: Sequence[tuple[int, str]]) -> int:
     """The position of the best of some (rank, name) pairs. A wrong one could merge people."""
     best = min(rank for rank, _ in ranked)
     tied = [at for at, (rank, _) in enumerate(ranked) if rank == best]
+    if is_vague_id(ranked[tied[0]][1]):
+        tied = list(range(len(ranked)))
     if len(tied) > 1:
         raise Fault(
             f"{listed(ranked[at][1] for at in tied)} could be the id; name one of them 'id'"

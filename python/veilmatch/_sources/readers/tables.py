@@ -19,6 +19,8 @@ SUFFIXES = (".csv", ".tsv", ".txt", ".copy", ".sql")
 _BLOCK_CHARS = 1 << 20
 _BLOCK_ROWS = 4096
 _TOTAL = re.compile(r"(?:(?:grand )?totals?|sum|mean|average):?", re.IGNORECASE)
+# What a spreadsheet makes of a long number or a failed formula is the same for many people.
+_SPOILT_ID = re.compile(r"[1-9](?:[.,]\d{1,5})?E\+[1-9]\d|#(?:N/A|NAME\?|(?:REF|VALUE)!)")
 _NUMBER = r"(?:np\.\w+\()?[-+\u2212]?(?:\d++[.,]?+\d*+|\.\d++)(?:[eE][-+]?\d+)?\)?"
 _GAP = r'(?:"?[,;|\t] *"?|"? +"?)'
 # A row of numbers, a vector, a column of fractions, or a header of numbered names.
@@ -142,6 +144,11 @@ class _Cutter:
             id = self._id(cells, row)
             if id is not None and not is_unicode(id):
                 raise Fault("the id is not UTF-8 text; save the file as UTF-8")
+            if id and _SPOILT_ID.fullmatch(id) and f'"{id}"' not in row:
+                raise Fault(
+                    "the id looks spoilt by a spreadsheet; export it again with the ids as text, "
+                    "or put it in quotes if it is right"
+                )
             entries = self._entries(cells, row) if run is None else self._with_commas(run)
             return id, (cells[2].removeprefix("'") or None) if self._own else None, entries
         except Fault as fault:
