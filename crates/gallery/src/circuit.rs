@@ -18,11 +18,11 @@ use crate::owners::{Owners, set};
 use crate::query::{Plan, Reveal};
 use crate::shape::Shape;
 
-/// What a party holds for one stretch.
-const STRETCH_BYTES: usize = 96 << 20;
+/// What a party holds for one stretch: enough for one probe and a million rows.
+const STRETCH_BYTES: usize = 56 << 20;
 /// The words that it holds for each product, tapes aside: the product, its planes and messages.
 const WORKING_WORDS: usize = 8;
-const MAX_CHUNK_ROWS: usize = 1 << 15;
+const MAX_CHUNK_ROWS: usize = 1 << 14;
 
 /// One search's circuit, in the ring of `W`.
 pub struct Circuit<'a, W> {

@@ -183,8 +183,9 @@ impl<'a, W: Word> Sink<'a, W> {
                 checksums,
             );
         }
-        backend.checksums(rows, key, checksums);
+        // The product comes first, as it has time to fetch the rows while it multiplies.
         self.multiply(rows, first);
+        backend.checksums(rows, key, checksums);
     }
 
     /// How many rows to read from memory at a time. With one vector none is needed twice, and long

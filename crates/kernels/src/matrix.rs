@@ -12,6 +12,7 @@ use crate::simd::{Job, Simd};
 use crate::{Backend, Rows, Word};
 
 const LINE: usize = 64;
+const TILE_ROWS: usize = Backend::TILE_ROWS;
 const BAND_LINES: usize = 512;
 /// Rows whose sums are gathered before they are written out.
 const BLOCK_ROWS: usize = 96;
@@ -127,17 +128,22 @@ impl<W: Word> Job for Matrix<'_, '_, W> {
                 let panel = &self.factors.panels[index * lines..][..lines];
                 for (band, lines) in panel.chunks(BAND_LINES).enumerate() {
                     let (skip, whole) =
-                        (band * BAND_LINES * unit, sums.len() - sums.len() % Backend::TILE_ROWS);
-                    for row in (0..whole).step_by(Backend::TILE_ROWS) {
-                        tile::<S, W, { Backend::TILE_ROWS }>(
+                        (band * BAND_LINES * unit, sums.len() - sums.len() % TILE_ROWS);
+                    for row in (0..whole).step_by(TILE_ROWS) {
+                        let (place, sums) = ((rows, start + row, skip), &mut sums[row..]);
+                        // Only the first panel waits for memory.
+                        match index {
+                            0 => tile::<S, W, TILE_ROWS, true>(simd, place, lines, sums),
+                            _ => tile::<S, W, TILE_ROWS, false>(simd, place, lines, sums),
+                        }
+                    }
+                    for row in whole..sums.len() {
+                        tile::<S, W, 1, false>(
                             simd,
                             (rows, start + row, skip),
                             lines,
                             &mut sums[row..],
                         );
-                    }
-                    for row in whole..sums.len() {
-                        tile::<S, W, 1>(simd, (rows, start + row, skip), lines, &mut sums[row..]);
                     }
                 }
 
@@ -163,28 +169,32 @@ impl<W: Word> Job for Matrix<'_, '_, W> {
 
 /// Adds to `sums` the products of one band with `R` rows, from `first` and past `skip` bytes of each.
 #[inline(always)]
-fn tile<S: Simd, W: Word, const R: usize>(
+fn tile<S: Simd, W: Word, const R: usize, const PREFETCH: bool>(
     simd: S,
     (rows, first, skip): (Rows, usize, usize),
     lines: &[Line],
     sums: &mut [Line],
 ) {
     let (unit, parts) = (Factors::<W>::UNIT, LINE / S::BYTES);
-    let mut units = [&[][..]; R];
+    let mut units: [&[[u8; 4]]; R] = [&[]; R];
     let mut gathered = [[simd.splat(0); 4]; R];
     for r in 0..R {
-        units[r] = &rows.row(first + r)[skip..][..lines.len() * unit];
+        units[r] = &rows.row(first + r)[skip..].as_chunks().0[..lines.len() * (unit / 4)];
         for (part, sum) in gathered[r][..parts].iter_mut().enumerate() {
             *sum = simd.load(&sums[r].0[part * S::BYTES..]);
         }
     }
     for (at, line) in lines.iter().enumerate() {
         for r in 0..R {
-            let bytes = &units[r][at * unit..][..unit];
             let word = match unit {
-                4 => simd.splat32(bytemuck::pod_read_unaligned(bytes)),
-                _ => simd.splat64(bytemuck::pod_read_unaligned(bytes)),
+                4 => simd.splat32(u32::from_le_bytes(units[r][at])),
+                _ => simd.splat64(bytemuck::cast([units[r][2 * at], units[r][2 * at + 1]])),
             };
+            if PREFETCH {
+                simd.prefetch(
+                    units[r].as_ptr().cast::<u8>().wrapping_add(at * unit + R * rows.stride()),
+                );
+            }
             for (part, sum) in gathered[r][..parts].iter_mut().enumerate() {
                 *sum =
                     multiply_add::<S, W>(simd, *sum, word, simd.load(&line.0[part * S::BYTES..]));

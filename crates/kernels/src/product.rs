@@ -35,6 +35,11 @@ impl<'a> Rows<'a> {
     }
 
     #[inline(always)]
+    pub(crate) fn stride(&self) -> usize {
+        self.stride
+    }
+
+    #[inline(always)]
     pub(crate) fn row_bytes(&self) -> usize {
         self.len
     }

@@ -89,7 +89,7 @@ def _describe(spec: "veilmatch.Spec", facts: dict[str, Any]) -> dict[str, str]:
         rounding += ", for the longest templates allowed"
     return lines | {
         "Rounding bound": rounding if spec.rounding_bound else "0: scores are exact",
-        "Encoding": f"{spec.precision}: scale {spec.scale:.10g},  {spec.ring_bits}-bit ring, "
+        "Encoding": f"{spec.precision}: scale {spec.scale:.10g}, {spec.ring_bits}-bit ring, "
         f"{spec.comparison_bits}-bit comparison",
         "Shares": f"{byte_size(spec.record_bytes * facts['templates'])} on each server, "
         f"{spec.record_bytes:,} bytes a template",

@@ -17,6 +17,9 @@ use super::logic::add_product;
 use super::{Gates, Role, Values, read};
 use crate::SignGate;
 
+/// The more keys share one key of the hash, the easier it is to break any one of them.
+const KEYS_PER_HASH: usize = 4096;
+
 /// The two ways to compare. They give the same answers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Comparison {
@@ -78,28 +81,42 @@ impl Gates<'_> {
     }
 
     async fn walk_keys<W: Word>(&mut self, mut words: Secret<W>, bits: u32) -> Result<Secret<u64>> {
-        let gate = SignGate { backend: self.lane.backend, bits, batch: self.next_gate() };
-        let (count, key_bytes) = (words.len(), SignGate::key_bytes(bits, words.len()));
-        let mut signs = Secret::<u64>::zeroed(count.div_ceil(64));
+        let backend = self.lane.backend;
+        let gates: Vec<_> = words
+            .chunks(KEYS_PER_HASH)
+            .map(|_| SignGate { backend, bits, batch: self.next_gate() })
+            .collect();
+        let mut signs = Secret::<u64>::zeroed(words.len().div_ceil(64));
         match &mut self.role {
             Role::Dealer { seeds, keys, .. } => {
-                let start = keys.len();
-                keys.resize(start + key_bytes, 0);
-                gate.deal(*seeds, &words, &mut keys[start..]);
+                for (gate, words) in gates.iter().zip(words.chunks(KEYS_PER_HASH)) {
+                    let start = keys.len();
+                    keys.resize(start + SignGate::key_bytes(bits, words.len()), 0);
+                    gate.deal(*seeds, words, &mut keys[start..]);
+                }
             }
             Role::Server { side, seed, tape, mailbox } => {
-                let keys = read(&mut tape.keys, key_bytes)?;
-                gate.mask(seed, &mut words);
+                gates
+                    .iter()
+                    .zip(words.chunks_mut(KEYS_PER_HASH))
+                    .for_each(|(gate, words)| gate.mask(seed, words));
                 mailbox.post(Secret::from_bytes(words.as_ref()));
                 mailbox.round().await;
-                let masked = [words.as_ref(), &mailbox.take(count * W::BYTES)[..]];
-                gate.finish::<W>(
-                    *side,
-                    seed,
-                    &keys,
-                    masked,
-                    &mut signs.bytes_mut()[..count.div_ceil(8)],
-                );
+                let each = words
+                    .chunks(KEYS_PER_HASH)
+                    .zip(signs.bytes_mut().chunks_mut(KEYS_PER_HASH / 8));
+                for (gate, (words, signs)) in gates.iter().zip(each) {
+                    let keys = read(&mut tape.keys, SignGate::key_bytes(bits, words.len()))?;
+                    let masked =
+                        [bytemuck::cast_slice(words), &mailbox.take(size_of_val(words))[..]];
+                    gate.finish::<W>(
+                        *side,
+                        seed,
+                        &keys,
+                        masked,
+                        &mut signs[..words.len().div_ceil(8)],
+                    );
+                }
             }
         }
         Ok(signs)

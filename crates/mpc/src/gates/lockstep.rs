@@ -8,7 +8,7 @@ use std::task::{Context, Poll, Waker};
 use bytes::Bytes;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
-use veilmatch_base::memory::append;
+use veilmatch_base::memory::copy;
 use veilmatch_base::{Compute, Link, Message, Result, Secret};
 
 /// What one circuit has to send in this round, and what it got in the last.
@@ -73,8 +73,11 @@ pub async fn lockstep<T: Send>(
             .collect();
         let sizes: Vec<usize> =
             posted.iter().map(|parts| parts.iter().map(|part| part.len()).sum()).collect();
-        let mut own = Vec::with_capacity(sizes.iter().sum());
-        posted.into_iter().flatten().for_each(|part| append(&mut own, &part));
+        let mut own = Secret::zeroed(sizes.iter().sum());
+        let mut rest = &mut *own;
+        for part in posted.into_iter().flatten() {
+            copy(rest.split_off_mut(..part.len()).expect("they were measured"), &part);
+        }
         // The work in a round goes with its traffic.
         let before = last_sent.replace(own.len().max(1)).unwrap_or(own.len().max(1));
         bytes = (bytes as u128 * own.len().max(1) as u128 / before as u128) as usize;
