@@ -19,7 +19,7 @@ demo: build
 
 test: build $(VENV)/.tools
 	cargo test --workspace --exclude veilmatch-python --locked
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest -n 2 --dist loadfile
 
 lint: build $(VENV)/.tools
 	cargo fmt --all --check
@@ -54,7 +54,7 @@ $(VENV)/.runtime: constraints.txt
 	@touch $@
 
 $(VENV)/.tools: $(VENV)/.runtime
-	$(PIP) hypothesis mypy pytest ruff $(EXTRAS)
+	$(PIP) hypothesis mypy pytest pytest-xdist ruff $(EXTRAS)
 	$(PIP) --no-deps $(BARE)
 	@touch $@
 

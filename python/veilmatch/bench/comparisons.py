@@ -98,7 +98,7 @@ def plot(figures: Figures, path: Path) -> None:
         (curve,) = right.loglog(latencies * 1e3, crossings, label=name)
         right.loglog(latencies * 1e3, switches, "x", color=curve.get_color())
     right.set(
-        title="Lean wins above the line; crosses: the automatic choice",
+        title="Lean wins above the line (x: automatic choice)",
         xlabel="one-way latency (ms)",
         ylabel="records",
     )
