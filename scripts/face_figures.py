@@ -33,7 +33,7 @@ def accepted(known: list[Path], probes: list[Path], bound: float) -> np.ndarray:
     rows = [str(row) for row in range(len(known))]
     with veilmatch.Gallery.create(None, model="dlib", min_similarity=bound) as gallery:
         gallery.enroll(rows, known)
-        return np.array([np.isin(rows, found.ids) for found in gallery.identify_many(probes)])
+        return np.array([np.isin(rows, found.ids or []) for found in gallery.identify_many(probes)])
 
 
 def cpu_seconds(*arguments: str | Path) -> float:

@@ -1,8 +1,10 @@
 """Enrolling only people who are not present, and naming each row that is left out."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from . import _core
 from ._labelling import Refusals
@@ -20,7 +22,7 @@ class UniqueEnrollment:
         self._transaction = transaction
         self._refusals = refusals
         self._ids: list[str] = []
-        self._rows: list[Rows] = []
+        self._rows: list[NDArray[Any]] = []
         self._places: list[tuple[Callable[[int], str], int]] = []
         self.duplicates: list[str] = []
 

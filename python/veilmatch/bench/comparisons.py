@@ -112,7 +112,7 @@ def _seconds(
     points: list[Point], sizes: NDArray[np.floating], latency: float, bandwidth: float
 ) -> NDArray[np.float64]:
     times = [p["cpu_seconds"] + 8 * p["bytes"] / bandwidth + p["rounds"] * latency for p in points]
-    return np.interp(sizes, [point["records"] for point in points], times)
+    return np.asarray(np.interp(sizes, [point["records"] for point in points], times))
 
 
 def _first(sizes: NDArray[np.floating], holds: NDArray[np.bool_]) -> float:

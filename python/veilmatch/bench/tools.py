@@ -48,12 +48,12 @@ class Oracle:
 
     def __init__(self, spec: Spec, templates: Floats, probes: Floats) -> None:
         self.probes = probes
-        self._answers = []
+        self._answers: list[tuple[list[int], list[int]]] = []
         for probe, scores in zip(probes, probes @ templates.T, strict=True):
             near = np.flatnonzero(scores >= BOUND - 2 * spec.rounding_bound)
             matches = near[reference.decide(spec, probe, templates[near])]
             best = reference.best(spec, probe, templates[near])
-            self._answers.append((matches, [] if best is None else [near[best]]))
+            self._answers.append((matches.tolist(), [] if best is None else [int(near[best])]))
 
     def search(
         self, gallery: Gallery, count: int = 1, reveal: str = "ids", comparison: str = "auto"

@@ -79,7 +79,7 @@ def _show_searches(gallery: Gallery, people: list[str], templates: _Faces, probe
         elif not answer and person not in members:
             refused.append(person)
         else:
-            wrong.append(f"{person} as {'+'.join(answer.ids) or 'nobody'}")
+            wrong.append(f"{person} as {'+'.join(answer.ids or []) or 'nobody'}")
     _say(
         "Identify",
         f"All {len(people)} come back smiling. Every answer equals the plaintext oracle's.",
