@@ -97,7 +97,8 @@ impl<'a, W: Word> Circuit<'a, W> {
     pub fn conclusions_at_once(&self) -> usize {
         let counted = matches!(self.plan.reveal, Reveal::Any | Reveal::Count);
         let bytes = self.rows / 2 + if counted { 16 * self.rows.min(COUNTED_AT_ONCE) } else { 0 };
-        (STRETCH_BYTES / bytes.max(1)).max(1)
+        // The last stretch's buffers are still kept for reuse, and are of other sizes.
+        (STRETCH_BYTES / 2 / bytes.max(1)).max(1)
     }
 
     /// The lane of a chunk's cells, or else of the conclusion.
