@@ -159,8 +159,9 @@ class Gallery:
     ) -> list[Identification]:
         """`identify` for each row, photo or recording of `probes`; 64 share a pass."""
         query = _query(reveal, comparison)
-        intake = Intake.of(self.spec, weights, largest_face)
-        rows = all_rows(self.spec, intake, probes, "probes", progress=progress)
+        spec = self.spec
+        intake = Intake.of(spec, weights, largest_face)
+        rows = all_rows(spec, intake, probes, "probes", progress=progress)
         return self._identify(rows, query)
 
     def verify(
@@ -295,7 +296,8 @@ class Gallery:
         return handle
 
     def _probe(self, probe: Templates, weights: PathName | None, largest_face: bool) -> Rows:
-        return one_row(self.spec, Intake.of(self.spec, weights, largest_face), probe, "probe")
+        spec = self.spec
+        return one_row(spec, Intake.of(spec, weights, largest_face), probe, "probe")
 
     def _identify(self, probes: Rows, query: tuple[str, str | None]) -> list[Identification]:
         return [

@@ -2,14 +2,12 @@
 
 import shlex
 from decimal import Decimal
-from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 import veilmatch
 
-from .._arguments import path_name
 from .._text import counted, printable
 from ..errors import UsageError
 from .output import Output
@@ -22,6 +20,7 @@ from .parameters import (
     MaxShift,
     MinOverlap,
     Weights,
+    chosen_ids,
 )
 
 
@@ -74,7 +73,7 @@ def calibrate(
             check_target(plot)
         result = veilmatch.calibrate(
             sources,
-            None if id_file is None else Path(path_name(id_file)),
+            chosen_ids(None, id_file),
             model=model,
             metric=metric,
             gallery_size=gallery_size,
