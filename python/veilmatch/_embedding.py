@@ -67,7 +67,7 @@ def embed(
     else:
         found = model_of(model, options.weights)
         intake = Intake(found.dim, found.name, options, "this call")
-    named = refusals.usable(name_rows(ids, intake.open(sources, "sources")))
+    named = refusals.usable(name_rows(intake, sources, "sources", ids, None))
 
     owners: list[str] = []
     files: list[str] = []

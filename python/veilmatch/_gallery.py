@@ -97,6 +97,7 @@ class Gallery:
         ids: Id | Iterable[Id] | os.PathLike[str] | None,
         templates: Templates,
         *,
+        id_column: str | None = None,
         append: bool = False,
         replace: bool = False,
         skip_existing: bool = False,
@@ -111,7 +112,8 @@ class Gallery:
         """Adds templates, streaming them, as one all-or-nothing change.
 
         `ids` is one id that owns every row, one id for each row (or photo, or recording), the
-        `Path` of a file of ids, or None to take them from the files. An id may repeat, to give it
+        `Path` of a file of ids, or None to take them from the files. `id_column` names the column,
+        field or array that holds them there, where that is not plain. An id may repeat, to give it
         several templates. One that is already enrolled is an error, unless `append`, `replace` or
         `skip_existing` is set. With `unique`, whoever matches another id, enrolled or earlier in
         this call, is left out and listed in the report's `duplicates`. With `reveal="ids"`, one
@@ -128,7 +130,7 @@ class Gallery:
         if name_matches and not unique:
             raise UsageError("only a unique enrolment has anything to reveal; give unique=True")
         refusals, intake = Refusals(on_error), Intake.of(self.spec, weights, largest_face)
-        named = refusals.usable(name_rows(ids, intake.open(templates, "templates")))
+        named = refusals.usable(name_rows(intake, templates, "templates", ids, id_column))
         report = _enrollment.enroll(
             core,
             intake,

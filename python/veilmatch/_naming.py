@@ -14,7 +14,8 @@ from pathlib import Path
 
 from ._arguments import path_name
 from ._ids import id_list, is_id, valid_id
-from ._sources import Batch, Record, Source, Unusable
+from ._intake import Intake
+from ._sources import Batch, Record, Source, Templates, Unusable
 from ._sources.formats import claims_input
 from ._sources.id_files import read_id_file
 from ._sources.source import size
@@ -60,8 +61,13 @@ class Named:
             raise self.source.changed()
 
 
-def name_rows(ids: object, sources: list[Source | Unusable]) -> list[Named | Unusable]:
-    """Pairs each source with its ids. `ids` is as for `Gallery.enroll`."""
+def name_rows(
+    intake: Intake, value: Templates, name: str, ids: object, id_column: str | None
+) -> list[Named | Unusable]:
+    """Pairs each source in `value` with its ids. The last two are as for `Gallery.enroll`."""
+    if id_column is not None:
+        raise IdError("the column of ids cannot be chosen; name it 'id'")
+    sources = intake.open(value, name)
     if ids is None:
         found = [_by_itself(s) if isinstance(s, Source) else s for s in sources]
         named = [item for item in found if isinstance(item, Named)]

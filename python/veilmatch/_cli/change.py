@@ -18,6 +18,7 @@ from .parameters import (
     GalleryFolder,
     GalleryPath,
     GallerySize,
+    IdColumn,
     IdFile,
     LargestFace,
     MaxDistance,
@@ -52,6 +53,7 @@ def enroll(
     sources: Sources,
     id: Owner = None,
     id_file: IdFile = None,
+    id_column: IdColumn = None,
     append: Annotated[bool, Option("--append", help="Add to ids that are enrolled.")] = False,
     replace: Annotated[bool, Option("--replace", help="Replace ids that are enrolled.")] = False,
     skip_existing: Annotated[
@@ -86,6 +88,7 @@ def enroll(
             report = gallery.enroll(
                 ids,
                 sources,
+                id_column=id_column,
                 append=append,
                 replace=replace,
                 skip_existing=skip_existing,

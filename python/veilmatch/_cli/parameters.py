@@ -29,6 +29,10 @@ IdFile = Annotated[
     str | None,
     Option("--ids", metavar="FILE", help="One id for each row or sample: lines, or a .npy."),
 ]
+IdColumn = Annotated[
+    str | None,
+    Option("--id-column", metavar="NAME", help="The column, field or array that holds the ids."),
+]
 Weights = Annotated[
     str | None, Option("--weights", metavar="PATH", help="The model's weights: a file or folder.")
 ]
