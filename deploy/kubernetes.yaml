@@ -26,6 +26,8 @@ spec:
   headGroupSpec:
     rayStartParams:
       num-cpus: "0"
+      # Ray would ask Google's metadata server about any TPU that it found.
+      resources: '"{\"TPU\": 0}"'
     template:
       metadata:
         labels:
@@ -84,7 +86,7 @@ spec:
       maxReplicas: 100
       rayStartParams:
         object-store-memory: "100000000"
-        resources: '"{\"veilmatch_worker\": 1}"'
+        resources: '"{\"veilmatch_worker\": 1, \"TPU\": 0}"'
       template:
         metadata:
           labels:

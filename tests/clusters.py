@@ -11,6 +11,8 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+from veilmatch._cluster import node as ray_node
+from veilmatch._extras import require
 from veilmatch._trial import free_addresses
 
 #: For Ray's nodes, and for the parties that use them.
@@ -19,8 +21,6 @@ ENV = {
     "RAY_AUTH_TOKEN": secrets.token_hex(32),
     # Else Ray takes 127.0.0.1 to mean this machine's public address.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-    "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_USAGE_STATS_REPORT_URL": "",
     # A lost node is noticed in seconds.
     "RAY_health_check_initial_delay_ms": "0",
     "RAY_health_check_period_ms": "1000",
@@ -34,8 +34,6 @@ class RayCluster:
         (self.address,) = free_addresses(1)
         # Ray's sockets need a short path.
         self.folder, self.nodes = Path(tempfile.mkdtemp(prefix="ray")), []
-        # Without this file, Ray asks the clouds' metadata addresses where it is.
-        (self.folder / "ray_bootstrap_config.yaml").write_text("{}")
         with (self.folder / "log").open("wb") as log:
             self.process = subprocess.Popen(
                 [sys.executable, __file__, self.address.partition(":")[2]],
@@ -98,9 +96,8 @@ def _run_nodes(port):
     """Adds a node for each line of input. `ray start` would join none to a head on loopback."""
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
-    from ray.cluster_utils import Cluster
-
-    cluster = Cluster()
+    ray_node.stop_cloud_lookups()
+    cluster = require("ray.cluster_utils", "cluster").Cluster()
     head = {"gcs_server_port": port, "include_dashboard": False, "no_monitor": True}
     for workers, env in map(json.loads, sys.stdin):
         node = cluster.add_node(
@@ -108,7 +105,7 @@ def _run_nodes(port):
             num_cpus=0,
             object_store_memory=80_000_000,
             include_log_monitor=False,
-            resources={"veilmatch_worker": workers},
+            resources=ray_node.resources(workers),
             env_vars=env,
             **({} if cluster.head_node else head),
         )

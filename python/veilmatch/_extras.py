@@ -1,5 +1,6 @@
 """Libraries that only some users need, and the command that installs each."""
 
+import os
 import shlex
 import sys
 from importlib import import_module
@@ -32,10 +33,18 @@ EXTRAS: dict[str, tuple[str, ...]] = {
     "plot": ("matplotlib",),
     "cluster": ("ray",),
 }
+#: What stops a library from reporting to its makers. It must be set before the import.
+NO_TELEMETRY = {
+    "huggingface_hub": {"HF_HUB_DISABLE_TELEMETRY": "1"},
+    "onnxruntime": {"ORT_DISABLE_TELEMETRY": "1"},
+    # With only the first, Ray still reports that its reports are off.
+    "ray": {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": ""},
+}
 
 
 def require(module: str, extra: str) -> ModuleType:
-    """Imports a module that comes with `extra`, such as "face"."""
+    """Imports a module that comes with `extra`, such as "face", with its telemetry off."""
+    os.environ.update(NO_TELEMETRY.get(module.partition(".")[0], {}))
     try:
         return import_module(module)
     except (ImportError, OSError) as cause:

@@ -8,7 +8,19 @@ from typer import Argument, Exit, Option, Typer
 
 import veilmatch
 
-from . import calibrate, change, client, embed, gate, inspect, login, operate, party, search
+from . import (
+    calibrate,
+    change,
+    client,
+    cluster,
+    embed,
+    gate,
+    inspect,
+    login,
+    operate,
+    party,
+    search,
+)
 from .output import Output
 from .parameters import AsJson
 
@@ -128,3 +140,4 @@ _client.command("list")(client.list_clients)
 app.add_typer(_client, name="client")
 
 app.add_typer(login.commands, name="login")
+app.add_typer(cluster.commands, name="cluster")

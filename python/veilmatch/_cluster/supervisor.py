@@ -11,8 +11,7 @@ from ray.exceptions import ActorDiedError, RayActorError
 
 from ..errors import ConfigError
 from .actor import Card, VeilmatchWorker
-
-RESOURCE = "veilmatch_worker"
+from .node import RESOURCE
 
 _NAMESPACE = "veilmatch"
 _CLAIM = "veilmatch-"
@@ -108,7 +107,7 @@ def _join(address: str) -> None:
     except OSError as cause:
         raise ConfigError(
             f"there is no Ray cluster at {address} ({cause.strerror or cause}); "
-            "start one with `ray start --head`, or correct ray_address"
+            "start one with `veilmatch cluster start`, or correct ray_address"
         ) from None
     ray.init(address, namespace=_NAMESPACE, log_to_driver=False, logging_level=logging.ERROR)
 
