@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from numbers import Integral, Real
 from typing import TypeAlias
 
-from ._text import is_unicode, quoted
+from ._text import holds_data, is_unicode, quoted
 from .errors import Error, UsageError
 
 PathName: TypeAlias = str | os.PathLike[str]
@@ -86,6 +86,8 @@ def path_name(value: object, error: type[Error] = UsageError) -> str:
         valid = bool(path) and b"\0" not in os.fsencode(path)
     except UnicodeError:
         valid = False
+    if holds_data(path):
+        raise error(f"{quoted(path)} is not a path; save the sample to a file, and give its path")
     if not valid:
         raise error(f"{quoted(path)} is not a valid path")
     return path

@@ -8,7 +8,7 @@ from ._intake import Intake
 from ._naming import Named
 from ._progress import progress_bar
 from ._sources import BadRecord, Batch, Record, Source, Unusable
-from ._text import quoted
+from ._text import quoted, redacted
 from .errors import Error, LimitError, SourceError, UsageError
 
 OnError: TypeAlias = Callable[[Error], object] | None
@@ -43,7 +43,7 @@ class Refusals:
 
 def about(error: Error, item: str, id: str | None = None) -> Error:
     """`error`, marked for programs with what its message tells people."""
-    error.item, error.id = item, id or None
+    error.item, error.id = item, redacted(id) if id else None
     return error
 
 

@@ -1,5 +1,7 @@
 """Wording shared by messages and the command line."""
 
+import os
+import re
 import unicodedata
 
 _LONGEST_QUOTE = 80
@@ -7,6 +9,13 @@ _LONGEST_QUOTE = 80
 _ESCAPED = {"Cc", "Cf", "Cs", "Zl", "Zp"}
 # Invisible too, but Persian, Hindi and Mongolian are misspelled without them.
 _JOINERS = "\u200c\u200d\u180e"
+# No name of a file is longer.
+_LONGEST_NAME = 256
+_NUMBER = r"[-+]?[\d.]++(?:e[-+]?\d+)?"
+_DATA = re.compile(
+    rf"\s*(?:data:[\w.+/;=-]*,|(?:array|tensor)?[\[({{]*\s*(?:{_NUMBER}[,;\s]+){{3,}}+{_NUMBER})",
+    re.I,
+)
 
 
 def printable(text: str) -> str:
@@ -21,6 +30,11 @@ def printable(text: str) -> str:
     )
 
 
+def composed(text: str) -> str:
+    """As NFC. macOS spells the accents of file names apart from their letters; keyboards do not."""
+    return unicodedata.normalize("NFC", text)
+
+
 def is_unicode(text: str) -> bool:
     """False for a lone surrogate, which is what undecodable bytes turn into."""
     try:
@@ -30,8 +44,33 @@ def is_unicode(text: str) -> bool:
     return True
 
 
+def holds_data(text: str) -> bool:
+    """Whether it is a sample or a vector itself, where a name or a path was expected."""
+    if len(text) <= _LONGEST_NAME:
+        data = _DATA.match(text)
+        # A date and a time are numbers too, but make an ordinary name.
+        return bool(
+            data
+            and ("data:" in data[0].lower() or data[0].count(".") > 2)
+            and not os.path.lexists(text)
+        )
+    # A long path is one whose folders, but for the last few, exist.
+    folder = text[: text.find("/", len(text) - _LONGEST_NAME - 1) + 1]
+    return not os.path.isdir(folder)  # noqa: PTH112
+
+
+def redacted(text: str) -> str:
+    """`text`, unless no message may repeat it."""
+    if not holds_data(text):
+        return text
+    kind = "a data URL" if text.lstrip()[:5].lower() == "data:" else "a text"
+    return f"<{kind} of {len(text):,} characters>"
+
+
 def quoted(text: str) -> str:
     """`text` in quotes, cut short if it would swamp a message."""
+    if holds_data(text):
+        return redacted(text)
     shown = text[:_LONGEST_QUOTE]
     quote = repr(shown) if shown.isprintable() else f"'{printable(shown)}'"
     return quote if shown == text else f"{quote}..."

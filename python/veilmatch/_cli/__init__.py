@@ -11,6 +11,7 @@ import traceback
 from contextlib import suppress
 from typing import NoReturn
 
+from .._text import quoted
 from .output import NoMatch
 
 _DONE, _NO_MATCH, _FAILED = 0, 1, 2
@@ -55,7 +56,8 @@ def _report_crash(error: BaseException) -> None:
             traceback.print_exception(error)
             print("error: this is a bug in Veilmatch; please report it", file=sys.stderr)
         elif not isinstance(error, BrokenPipeError):
-            print(f"error: {error}", file=sys.stderr)
+            name = f": {quoted(str(error.filename))}" if error.filename else ""
+            print(f"error: {error.strerror or error}{name}", file=sys.stderr)
 
 
 def _settle_streams() -> None:

@@ -23,8 +23,10 @@ from . import (
 )
 from .output import Output
 from .parameters import AsJson
+from .parsing import Root, refuse_repeated_options
 
 app = Typer(
+    cls=Root,
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -141,3 +143,5 @@ app.add_typer(_client, name="client")
 
 app.add_typer(login.commands, name="login")
 app.add_typer(cluster.commands, name="cluster")
+
+refuse_repeated_options(app)

@@ -8,7 +8,7 @@ from pathlib import PurePath
 from types import TracebackType
 from typing import Any, Self
 
-from .._text import printable
+from .._text import printable, redacted
 from ..errors import DuplicateIdError, Error, LimitError, SpecError, TemplateError, UsageError
 
 # Only as a word of its own, and so not within a path or a quoted id.
@@ -47,12 +47,13 @@ class Output:
         if text:
             self.note(f"warning: {text}")
 
-    def error(self, error: Error, **fields: Any) -> None:
+    def error(self, error: Error, **fields: str) -> None:
         self.errors += 1
         message = _in_flags(error)
         if self._as_json:
             if error.item is not None:
                 fields |= {"item": error.item} | ({} if error.id is None else {"id": error.id})
+            fields = {name: redacted(value) for name, value in fields.items()}
             print(json.dumps({**fields, "error": {"code": error.code, "message": message}}))
         self.note(f"error: {printable(message)}")
 

@@ -116,4 +116,6 @@ def _open(network: bytes, name: str) -> Any:
 
 
 def _unusable(name: str, cause: Exception) -> ModelError:
-    return ModelError(f"{name}: is not a usable ONNX network ({printable(str(cause).strip())})")
+    return ModelError(
+        f"{name}: is not a usable ONNX network ({printable(str(cause).strip()[:400])})"
+    )
