@@ -35,10 +35,10 @@ def reader_of(path):
     return next((reader for reader in READERS if reader.recognises(head)), None) or next(by_name)
 
 
-def read(path, content=None, dim=None):
+def read(path, content=None, dim=None, id_column=None):
     if content is not None:
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-    return gathered(path, reader_of(path).read(str(path), dim))
+    return gathered(path, reader_of(path).read(str(path), dim, id_column))
 
 
 def gathered(path, records):

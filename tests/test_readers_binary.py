@@ -103,7 +103,7 @@ def test_one_large_row_group_streams(tmp_path, monkeypatch):
     values = np.random.default_rng(0).random(20_000 * 256)
     path = parquet(tmp_path, {"embedding": pa.FixedSizeListArray.from_arrays(values, 256)})
     before = pa.total_allocated_bytes()
-    held = [pa.total_allocated_bytes() - before for _ in reader_of(path).read(str(path), 256)]
+    held = [pa.total_allocated_bytes() - before for _ in reader_of(path).read(str(path), 256, None)]
     assert len(held) > 100
     assert max(held) < path.stat().st_size / 4
 

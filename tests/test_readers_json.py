@@ -30,7 +30,7 @@ NAMED = {
     "records": RECORDS,
     "upper case": [{"Embedding": row, "ID": id} for id, row in PAIRS],
     "other names": [{"name": id, "vector": row, "file": "a.jpg"} for id, row in PAIRS],
-    "another language": [{"nom": id, "model": "m", "embedding": row} for id, row in PAIRS],
+    "another language": [{"nom": id, "gender": "f", "embedding": row} for id, row in PAIRS],
     "an unnamed list": [{"id": id, "bbox": [1, 2, 3, 4], "v": row} for id, row in PAIRS],
     "a member for each entry": [{"id": id} | dict(enumerate(row)) for id, row in PAIRS],
     "a vector as text": [{"id": id, "embedding": str(row)} for id, row in PAIRS],

@@ -85,7 +85,6 @@ NAMED = {
         before=lambda at: [IDS[at], "a.jpg", "41"],
         after=['"yes, ""ok"""', "0.5"],
     ),
-    "a note, no header": wide(after=["ok"]),
     "id last": cells("{v},{id}", joined(","), ",".join([*COUNTED, "label\n"])),
     "columns out of order": cells(
         "{id},{v}", lambda row: joined(",")(row[::-1]), ",".join(["id", *NAMES[::-1]]) + "\n"
@@ -321,7 +320,7 @@ def test_reading_streams(path, monkeypatch):
     path.write_text(line * 6000)
     tracemalloc.start()
     try:
-        count = sum(len(batch.rows) for batch in reader_of(path).read(str(path), 128))
+        count = sum(len(batch.rows) for batch in reader_of(path).read(str(path), 128, None))
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
@@ -331,7 +330,7 @@ def test_reading_streams(path, monkeypatch):
 
 @pytest.mark.parametrize("header", ["image_path,face_id", "who,site_id"])
 def test_an_id_that_people_may_share_does_not_win_over_another_name(path, header):
-    with pytest.raises(SourceError, match="could be the id; name one of them 'id'"):
+    with pytest.raises(SourceError, match="could be the id; choose with --id-column"):
         read(path, cells('{id},0,"{v}"', header=f"{header},embedding\n"))
 
 

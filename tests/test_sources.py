@@ -155,7 +155,8 @@ def test_no_flipped_byte_changes_what_an_archive_says(tmp_path, save):
         ({"ids": np.array(["007", "Zoë"], ">U5")}, ["007", "Zoë"]),
         ({"ids": [b"007", "Zoë".encode()]}, ["007", "Zoë"]),
         ({"labels": [[7], [7]]}, ["7", "7"]),
-        ({"files": ["a.jpg", "b.jpg"]}, None),
+        ({"files": ["a.jpg", "b.jpg"]}, ["a.jpg", "b.jpg"]),
+        ({"scores": [0.5, 0.25], "note": "x"}, None),
     ],
 )
 def test_ids_in_an_archive(tmp_path, arrays, ids):

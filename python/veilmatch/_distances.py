@@ -6,6 +6,8 @@ from .errors import SpecError
 _DEEPFACE = {
     "arcface": 0.68,
     "buffalo_l": 0.55,
+    "deepface-dlib": 0.07,
+    "deepface-sface": 0.593,
     "dlib": 0.07,
     "facenet": 0.4,
     "facenet512": 0.3,

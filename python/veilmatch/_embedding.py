@@ -15,7 +15,7 @@ from ._arguments import PathName, flag, path_name, positive_count
 from ._ids import Id, id_faults
 from ._intake import Intake, options_of
 from ._labelling import OnError, Refusals, labelled_batches, row_error
-from ._models import eigenfaces, listed
+from ._models import DEEPFACE_UNNAMED, eigenfaces, listed
 from ._naming import name_rows
 from ._sources import Batch, Source, Templates, Unusable, open_sources
 from ._spec import model_of
@@ -48,6 +48,7 @@ def embed(
     *,
     model: PathName | None = None,
     ids: Id | Iterable[Id] | os.PathLike[str] | None = None,
+    id_column: str | None = None,
     probes: bool = False,
     weights: PathName | None = None,
     largest_face: bool = False,
@@ -63,11 +64,11 @@ def embed(
     options, refusals = options_of(weights, largest_face), Refusals(on_error)
     enrolling = not flag(probes, "probes")
     if model is None:
-        intake = _like_the_first(sources, Intake(None, None, options, "this call"))
+        intake = _like_the_first(sources, id_column, Intake(None, None, options, "this call"))
     else:
         found = model_of(model, options.weights)
         intake = Intake(found.dim, found.name, options, "this call")
-    named = refusals.usable(name_rows(intake, sources, "sources", ids, None))
+    named = refusals.usable(name_rows(intake, sources, "sources", ids, id_column))
 
     owners: list[str] = []
     files: list[str] = []
@@ -92,13 +93,16 @@ def embed(
     return Embeddings(owners, rows, files, intake.model, places)
 
 
-def _like_the_first(sources: Templates, intake: Intake) -> Intake:
+def _like_the_first(sources: Templates, id_column: str | None, intake: Intake) -> Intake:
     """With no model named, the first files say what the others must be."""
-    found = [item for item in open_sources(sources, "sources", None) if isinstance(item, Source)]
+    opened = open_sources(sources, "sources", None, id_column)
+    found = [item for item in opened if isinstance(item, Source)]
     dim = next((source.width for source in found if source.width), None)
     if dim is None or any(source.medium for source in found):
         return replace(intake, dim=dim)
-    model = next((source.model for source in found if source.model), None)
+    model = next(
+        (source.model for source in found if source.model not in (None, DEEPFACE_UNNAMED)), None
+    )
     if model and (known := listed(model)):
         model = known.name
     return replace(intake, dim=dim, model=model, target="the first file")

@@ -1,4 +1,4 @@
-"""Ids as callers give them, turned into the text that the core takes."""
+"""Ids as callers give them, turned into the NFC text that the core takes."""
 
 from collections.abc import Iterable
 from numbers import Integral
@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from . import _core
-from ._text import is_unicode, quoted
+from ._text import composed, is_unicode, quoted
 from .errors import IdError
 
 Id: TypeAlias = str | int | np.integer
@@ -22,7 +22,7 @@ def id_text(value: object, name: str = "id") -> str:
         raise IdError(f"{name} must be text or an integer, not {type(value).__name__}")
     try:
         # `str` would spell a member of a `(str, Enum)` class by its name, not its text.
-        return str.__str__(value) if isinstance(value, str) else str(value)
+        return composed(str.__str__(value)) if isinstance(value, str) else str(value)
     except ValueError:
         raise IdError(f"{name} is an integer with too many digits") from None
 
@@ -37,7 +37,7 @@ def id_list(values: object) -> list[str]:
         raise IdError(f"ids must be text, integers or a list of them, not {type(values).__name__}")
     ids = list(values)
     if set(map(type, ids)) <= {str}:
-        return ids
+        return list(map(composed, ids))
     return [id_text(id, f"ids[{position}]") for position, id in enumerate(ids)]
 
 

@@ -16,11 +16,11 @@ from ._arguments import path_name
 from ._ids import id_list, is_id, valid_id
 from ._intake import Intake
 from ._sources import Batch, Record, Source, Templates, Unusable
-from ._sources.formats import claims_input
+from ._sources.formats import claims_input, is_photo_name
 from ._sources.id_files import read_id_file
-from ._sources.source import size
-from ._text import counted, printable, quoted
-from .errors import IdError, SourceError
+from ._sources.source import NO_COLUMN, size
+from ._text import composed, counted, printable, quoted
+from .errors import IdError, SourceError, UsageError
 
 _LIKE_A_SUFFIX = re.compile(r"\.[a-zA-Z][a-zA-Z0-9]{1,3}")
 
@@ -37,9 +37,30 @@ class Named:
     numbered: bool = False
     #: The folder or file, less a known suffix, that the owner is named after, if they are.
     namesake: Path | None = None
+    #: Whether nobody but the file has said what its ids are.
+    inferred: bool = False
 
     def label(self, records: Iterable[Record]) -> Iterator[tuple[list[str], Record]]:
         """The ids of each record's rows. A bad record uses up an id, so the next keep theirs."""
+        photos: set[str] = set()
+        for typed, record in self._as_typed(records):
+            ids = list(map(composed, typed))
+            if self.inferred and any(map(is_photo_name, ids[:1])):
+                self._refuse_repeated_photos(ids, photos)
+            yield ids, record
+
+    def _refuse_repeated_photos(self, ids: list[str], seen: set[str]) -> None:
+        """A photo may show several people, and many people have a photo named 1.jpg."""
+        for id in ids:
+            if id in seen:
+                raise IdError(
+                    f"{printable(self.source.name)}: has several rows for the photo {quoted(id)}, "
+                    "which may be different people; give the ids or, if each such name is one "
+                    "person, name their column with --id-column"
+                )
+            seen.add(id)
+
+    def _as_typed(self, records: Iterable[Record]) -> Iterator[tuple[list[str], Record]]:
         start = 0
         for record in records:
             stop = start + size(record)
@@ -65,24 +86,57 @@ def name_rows(
     intake: Intake, value: Templates, name: str, ids: object, id_column: str | None
 ) -> list[Named | Unusable]:
     """Pairs each source in `value` with its ids. The last two are as for `Gallery.enroll`."""
-    if id_column is not None:
-        raise IdError("the column of ids cannot be chosen; name it 'id'")
-    sources = intake.open(value, name)
+    sources = intake.open(value, name, id_column)
     if ids is None:
-        found = [_by_itself(s) if isinstance(s, Source) else s for s in sources]
+        found = [_by_itself(s, id_column) if isinstance(s, Source) else s for s in sources]
         named = [item for item in found if isinstance(item, Named)]
         _refuse_shared_names(named)
         _refuse_shared_numbers(named)
         return found
     if is_id(ids):
         id = valid_id(ids)
-        return [Named(s, owner=id) if isinstance(s, Source) else s for s in sources]
+        if id_column != NO_COLUMN:
+            _refuse_several_folders(sources, id)
+        return [_all_of(id, s) if isinstance(s, Source) else s for s in sources]
+    if id_column not in (None, NO_COLUMN):
+        raise UsageError("give either a list of ids or the column that holds them, not both")
     if isinstance(ids, os.PathLike):
         path = path_name(ids, SourceError)
         return list(_by_list(read_id_file(path), printable(path), sources))
     if isinstance(ids, set | frozenset):
         raise IdError("ids: a set has no order to pair with the rows; give a list")
     return list(_by_list(id_list(ids), "ids", sources))
+
+
+def _all_of(id: str, source: Source) -> Named | Unusable:
+    """One owner for a file, unless the file says that it holds several people."""
+    if source.count != 1 and source.doubt:
+        return Unusable(source.name, source.doubt)
+    seen: dict[str, None] = {}
+    for own in filter(None, _ids_of(Named(source)) if source.has_ids else ()):
+        seen[own] = None
+        if len(seen) > 1:
+            return _ambiguous(source, _merges(seen, id))
+    return Named(source, owner=id)
+
+
+def _refuse_several_folders(sources: list[Source | Unusable], id: str) -> None:
+    """FOLDER/person/file names people as plainly as a column does."""
+    people: dict[Path, dict[str, None]] = {}
+    for source in sources:
+        if isinstance(source, Source) and source.depth > 1:
+            folder = Path(source.name).parents[source.depth - 2]
+            seen = people.setdefault(folder.parent, {})
+            seen[composed(folder.name)] = None
+            if len(seen) > 1:
+                raise IdError(f"{printable(str(folder.parent))}: {_merges(seen, id)}")
+
+
+def _merges(people: Iterable[str], id: str) -> str:
+    return (
+        f"names several people, such as {' and '.join(map(quoted, people))}, who would all become "
+        f"{quoted(id)}; leave the id out or, if they are one person, add --id-column {NO_COLUMN}"
+    )
 
 
 def _by_list(ids: list[str], name: str, found: list[Source | Unusable]) -> Iterator[Named]:
@@ -113,19 +167,22 @@ def _by_list(ids: list[str], name: str, found: list[Source | Unusable]) -> Itera
         )
 
 
-def _by_itself(source: Source) -> Named | Unusable:
+def _by_itself(source: Source, id_column: str | None) -> Named | Unusable:
     path = Path(source.name)
     if source.depth > 2:
         return _ambiguous(
             source,
             f"lies too deep; use FOLDER/person/file or FOLDER/person{printable(path.suffix)}",
         )
+    # In a person's folder, a lone vector is theirs whatever else is noted beside it.
+    if source.doubt and (source.depth, source.count) != (2, 1):
+        return Unusable(source.name, source.doubt)
     if source.depth == 2:
         if source.has_ids:
             return _ambiguous(source, "has ids of its own, in a person's folder; enrol it alone")
         return _after(source, path.parent)
     if source.has_ids:
-        return Named(source)
+        return Named(source, inferred=id_column is None)
     if source.count == 1 and (source.named_by_stem or source.depth == 1):
         return _after_file(source, path)
     if source.depth == 1:
@@ -158,8 +215,8 @@ def _refuse_shared_names(named: list[Named]) -> None:
     first_with: dict[str, Named] = {}
     for item in named:
         if item.namesake is not None and item.owner is not None:
-            first = first_with.setdefault(item.owner, item)
-            if first.namesake != item.namesake:
+            first = first_with.setdefault(composed(item.owner), item)
+            if composed(str(first.namesake)) != composed(str(item.namesake)):
                 raise _clash(first, item, item.owner)
 
 
@@ -176,7 +233,7 @@ def _refuse_shared_numbers(named: list[Named]) -> None:
 
 def _ids_of(item: Named) -> Iterator[str]:
     if item.owner is not None:
-        yield item.owner
+        yield composed(item.owner)
     elif item.numbered and item.source.count is not None:
         yield from map(str, range(item.source.count))
     else:

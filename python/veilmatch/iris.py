@@ -1,6 +1,7 @@
 """Iris codes and their masks, as rows for a `masked-hamming` gallery."""
 
 import base64
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,6 +12,9 @@ from .errors import TemplateError
 
 __all__ = ["template"]
 
+#: The `iris_code_version` that open-iris gives unless it is set up otherwise.
+DEFAULT_VERSION = "v0.1"
+
 _ROWS = 16
 # Two wavelets, each with a real and an imaginary bit.
 _BITS_IN_COLUMN = _ROWS * 2 * 2
@@ -18,14 +22,19 @@ _NUMPY_MAX_AXES = 64
 _FIELDS = ("iris_codes", "mask_codes")
 
 
-def template(code: object, mask: object = None) -> NDArray[np.int8]:
+def template(
+    code: object, mask: object = None, *, version: str = DEFAULT_VERSION
+) -> NDArray[np.int8]:
     """One row: +1 for a usable set bit, -1 for a usable clear bit, 0 for a masked one.
 
     `code` and `mask` are each an array of bits with shape (16, columns, 2, 2), open-iris's list of
     two arrays with shape (16, columns, 2), or its base64 text. A mask bit of 1 means usable.
-    Without `mask`, `code` is open-iris's `IrisTemplate` or the dict that it serialises to.
+    Without `mask`, `code` is open-iris's `IrisTemplate` or the dict that it serialises to. Codes
+    of two versions cannot be compared, and a row does not show its version, so that template's
+    `iris_code_version` must be `version`: "v2.1" for a gallery of the model "open-iris:v2.1".
     """
     if mask is None:
+        _require_version(_optional(code, "iris_code_version") or version, version)
         code, mask = (_field(code, name) for name in _FIELDS)
     bits, usable = _bits(code, "the iris code"), _bits(mask, "the mask")
     if bits.shape != usable.shape:
@@ -36,8 +45,22 @@ def template(code: object, mask: object = None) -> NDArray[np.int8]:
     return np.where(usable, np.where(bits, 1, -1), 0).astype(np.int8).ravel()
 
 
+def _require_version(found: object, wanted: str) -> None:
+    if not (isinstance(found, str) and re.fullmatch(r"v[0-9]{1,9}\.[0-9]{1,9}", found)):
+        raise TemplateError(f"the iris_code_version is not one such as {DEFAULT_VERSION!r}")
+    if found != wanted:
+        raise TemplateError(
+            f"the iris code is of version {found}, which cannot be compared with {wanted}; "
+            f"give version={found!r} if its gallery holds only codes of that version"
+        )
+
+
+def _optional(holder: object, name: str) -> object:
+    return holder.get(name) if isinstance(holder, Mapping) else getattr(holder, name, None)
+
+
 def _field(holder: object, name: str) -> object:
-    value = holder.get(name) if isinstance(holder, Mapping) else getattr(holder, name, None)
+    value = _optional(holder, name)
     if value is None:
         raise TemplateError(
             f"the iris template has no {name!r}; give a code and its mask, or open-iris's template"

@@ -14,6 +14,7 @@ from .output import Output
 from .parameters import (
     AsJson,
     Covariance,
+    IdColumn,
     IdFile,
     InverseCovariance,
     LargestFace,
@@ -47,6 +48,7 @@ def calibrate(
         Option(metavar="FILE", help="Draw the DET curve and the scores: .png, .svg or .pdf."),
     ] = None,
     id_file: IdFile = None,
+    id_column: IdColumn = None,
     weights: Weights = None,
     largest_face: LargestFace = False,
     covariance: Covariance = None,
@@ -74,6 +76,7 @@ def calibrate(
         result = veilmatch.calibrate(
             sources,
             chosen_ids(None, id_file),
+            id_column=id_column,
             model=model,
             metric=metric,
             gallery_size=gallery_size,

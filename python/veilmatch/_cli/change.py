@@ -8,7 +8,7 @@ from typer import Argument, Option
 import veilmatch
 
 from .._progress import progress_bar
-from .._text import counted, printable, quoted
+from .._text import composed, counted, printable, quoted
 from ..errors import Error, UnknownIdError
 from .inspect import describe_spec, match_rule, note_hints
 from .output import Output
@@ -147,7 +147,7 @@ def remove(
     """Remove ids and erase their shares."""
     with Output() as out, veilmatch.Gallery.open(path) as gallery:
         known = []
-        for id in dict.fromkeys(ids):
+        for id in dict.fromkeys(map(composed, ids)):
             if all_or_nothing or id in gallery:
                 known.append(id)
             else:

@@ -9,7 +9,7 @@ import veilmatch
 from .._arguments import path_name
 from .._text import counted, printable
 from .output import Output, shell_path
-from .parameters import AsJson, IdFile, LargestFace, Owner, Sources, Weights, chosen_ids
+from .parameters import AsJson, IdColumn, IdFile, LargestFace, Owner, Sources, Weights, chosen_ids
 
 _READS = {"image": "images", "audio": "recordings", None: "its embeddings"}
 
@@ -18,7 +18,7 @@ def models(as_json: AsJson = False) -> None:
     """List the models that a gallery can be made for."""
     from .._models.catalogue import MODELS
 
-    line = "{:<14}{:>9}  {:<16}{:<7}{}".format
+    line = "{:<16}{:>9}  {:<16}{:<7}{}".format
     with Output(as_json) as out:
         if not as_json:
             print(line("model", "dimension", "metric", "bound", "takes"))
@@ -44,6 +44,7 @@ def embed(
     ] = None,
     id: Owner = None,
     id_file: IdFile = None,
+    id_column: IdColumn = None,
     probes: Annotated[
         bool, Option("--probes", help="One template a sample, even if enrolling takes more.")
     ] = False,
@@ -64,6 +65,7 @@ def embed(
             sources,
             model=model,
             ids=chosen_ids(id, id_file),
+            id_column=id_column,
             probes=probes,
             weights=weights,
             largest_face=largest_face,

@@ -31,7 +31,7 @@ IdFile = Annotated[
 ]
 IdColumn = Annotated[
     str | None,
-    Option("--id-column", metavar="NAME", help="The column, field or array that holds the ids."),
+    Option("--id-column", metavar="NAME", help="The column, field or array of the ids, or none."),
 ]
 Weights = Annotated[
     str | None, Option("--weights", metavar="PATH", help="The model's weights: a file or folder.")

@@ -13,7 +13,7 @@ from .._labelling import item_name, total_records
 from .._screening import row_errors
 from .._sources import BadRecord, Record, Source, Unusable
 from .._spec import Spec
-from .._text import printable
+from .._text import composed, printable, redacted
 from ..errors import Error
 
 
@@ -28,11 +28,13 @@ class Probe:
 
     @property
     def title(self) -> str:
-        return printable(self.name if self.label is None else f"{self.name} ({self.label})")
+        label = self.fields.get("label")
+        return printable(self.name if label is None else f"{self.name} ({label})")
 
     @property
     def fields(self) -> dict[str, str]:
-        return {"probe": self.name} | ({} if self.label is None else {"label": self.label})
+        label = {} if self.label is None else {"label": redacted(composed(self.label))}
+        return {"probe": self.name} | label
 
 
 def count_probes(found: list[Source | Unusable]) -> int | None:

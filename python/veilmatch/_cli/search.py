@@ -12,7 +12,7 @@ import veilmatch
 from .._progress import progress_bar
 from .._text import counted, printable
 from .output import NoMatch, Output
-from .parameters import AsJson, GalleryPath, LargestFace, Sources, Weights
+from .parameters import AsJson, GalleryPath, IdColumn, LargestFace, Sources, Weights
 
 # As many as share one pass over the gallery. No answer appears until its whole batch is done.
 _MAX_BATCH = 64
@@ -29,6 +29,7 @@ def identify(
     comparison: Annotated[
         str, Option(metavar="NAME", help="auto, one-round or lean; all answer alike.")
     ] = "auto",
+    id_column: IdColumn = None,
     weights: Weights = None,
     largest_face: LargestFace = False,
     as_json: AsJson = False,
@@ -41,7 +42,7 @@ def identify(
         search = partial(gallery.identify_many, reveal=reveal, comparison=comparison)
         search([])  # A bad option is refused before any photo is read.
         intake = Intake.of(gallery.spec, weights, largest_face)
-        found = intake.open(sources, "probes")
+        found = intake.open(sources, "probes", id_column)
         total = count_probes(found)
         most = _MAX_SAMPLES if any(getattr(s, "medium", None) for s in found) else _MAX_BATCH
         searched = matched = 0

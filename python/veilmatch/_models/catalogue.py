@@ -20,6 +20,9 @@ _BUILT_IN = (
 _ELSEWHERE = (
     Model("arcface", 512, "cosine", 0.32),
     Model("buffalo_l", 512, "cosine", 0.45),
+    # DeepFace crops and scales a face in its own way, so these are not `dlib` and `sface`.
+    Model("deepface-dlib", 128, "cosine", 0.93, other_bounds=(("euclidean", 0.6),)),
+    Model("deepface-sface", 128, "cosine", 0.407),
     Model("facenet", 128, "cosine", 0.60),
     Model("facenet512", 512, "cosine", 0.70),
     Model("ghostfacenet", 512, "cosine", 0.35),

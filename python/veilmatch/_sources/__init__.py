@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from numpy.typing import ArrayLike
 
-from .._arguments import PathName, path_name
+from .._arguments import PathName, path_name, text
 from ..errors import SourceError
 from .arrays import open_array
 from .batch import BadRecord, Batch
@@ -31,15 +31,18 @@ __all__ = [
 Templates: TypeAlias = ArrayLike | PathName | Sequence[PathName]
 
 
-def open_sources(value: Templates, name: str, dim: int | None) -> list[Source | Unusable]:
+def open_sources(
+    value: Templates, name: str, dim: int | None, id_column: str | None = None
+) -> list[Source | Unusable]:
     """The sources in an array, a path or a list of paths. Only the start of each file is read.
 
     `name` is what messages call an array, and `dim` the width to expect of rows, if it is known.
     """
+    id_column = None if id_column is None else text(id_column, "id_column")
     if not is_paths(value):
         return [open_array(value, name, dim)]
     paths = [path_name(part, SourceError) for part in _parts(value)]
-    return [source for path in paths for source in open_path(path, dim)]
+    return [source for path in paths for source in open_path(path, dim, id_column)]
 
 
 def is_paths(value: object) -> bool:

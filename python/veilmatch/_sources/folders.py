@@ -15,30 +15,32 @@ MAX_DEPTH = 32
 _CLUTTER = {"__macosx", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"}
 
 
-def open_path(path: str, dim: int | None) -> list[Source | Unusable]:
+def open_path(path: str, dim: int | None, id_column: str | None) -> list[Source | Unusable]:
     """The file at `path`, or the files under it in order of name."""
-    found = list(_visit(path, dim, ancestors=()))
+    found = list(_visit(path, dim, id_column, ancestors=()))
     if found:
         return found
     problem = "holds no embeddings, photos or recordings"
     return [Unusable(path, SourceError(f"{printable(path)}: {problem}"))]
 
 
-def _visit(path: str, dim: int | None, ancestors: tuple[str, ...]) -> Iterator[Source | Unusable]:
+def _visit(
+    path: str, dim: int | None, id_column: str | None, ancestors: tuple[str, ...]
+) -> Iterator[Source | Unusable]:
     try:
         # Unlike `Path.is_dir` this never raises; opening the file then says what is wrong.
         if os.path.isdir(path):  # noqa: PTH112
-            yield from _visit_folder(path, dim, ancestors)
+            yield from _visit_folder(path, dim, id_column, ancestors)
         elif not ancestors:
-            yield open_source(path, dim)
-        elif source := open_found(path, dim):
+            yield open_source(path, dim, id_column)
+        elif source := open_found(path, dim, id_column):
             yield replace(source, depth=len(ancestors))
     except Error as error:
         yield Unusable(path, error)
 
 
 def _visit_folder(
-    path: str, dim: int | None, ancestors: tuple[str, ...]
+    path: str, dim: int | None, id_column: str | None, ancestors: tuple[str, ...]
 ) -> Iterator[Source | Unusable]:
     real_path = os.path.realpath(path)
     if real_path in ancestors:
@@ -47,12 +49,12 @@ def _visit_folder(
         raise LimitError(f"{printable(path)}: folders may be nested at most {MAX_DEPTH} deep")
     try:
         with os.scandir(path) as entries:
-            children = sorted(entry.path for entry in entries if not _is_clutter(entry.name))
+            children = sorted(entry.path for entry in entries if not _is_clutter(entry))
     except OSError as cause:
         raise read_failure(path, cause) from cause
     for child in children:
-        yield from _visit(child, dim, (*ancestors, real_path))
+        yield from _visit(child, dim, id_column, (*ancestors, real_path))
 
 
-def _is_clutter(name: str) -> bool:
-    return name.startswith(".") or name.lower() in _CLUTTER
+def _is_clutter(entry: os.DirEntry[str]) -> bool:
+    return entry.name.lower() in _CLUTTER or (entry.name.startswith(".") and entry.is_dir())

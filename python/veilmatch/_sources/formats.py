@@ -1,21 +1,21 @@
 """Telling what a file holds, by its content. Its name only says what it claims to hold."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import TYPE_CHECKING
 
 from .._models import audio, images
 from .._models.model import Medium
 from .._text import printable
 from ..errors import Error, SourceError
-from . import npy, npz
+from . import npy, npz, unread
 from .batch import BadRecord, Batch
-from .source import HEAD_BYTES, Record, Source, open_file, size
+from .source import HEAD_BYTES, NO_COLUMN, IdDoubt, Record, Source, open_file, size
 
 if TYPE_CHECKING:
-    from .readers import Reader
+    from .readers import Read, Reader
 
 # Notes and lists of ids have these names as often as embeddings do.
 _VAGUE_SUFFIXES = {".txt", ".text"}
@@ -38,54 +38,79 @@ _SAMPLES = (
 )
 NOUNS = {kind.medium: kind.noun for kind in _SAMPLES}
 
+_ARCHIVE_SUFFIXES = {".zip", ".tar", ".tgz", ".7z", ".rar"}
 _ARRAY_SUFFIXES = {".npy", ".npz"}
 _BINARY_SUFFIXES = _ARRAY_SUFFIXES.union(*(kind.suffixes for kind in _SAMPLES))
 
 
-def open_source(path: str, dim: int | None) -> Source:
+def open_source(path: str, dim: int | None, id_column: str | None = None) -> Source:
     """Opens a file that is meant to be input, or raises."""
     head, suffix = _head(path), _suffix(path)
     if head.startswith(npz.MAGICS):
-        return _open_archive(path, dim)
-    if source := _by_content(path, head, dim, sure=suffix not in _BINARY_SUFFIXES):
+        return _minding_doubt(partial(_open_archive, path, dim), id_column)
+    if source := _by_content(path, head, dim, id_column, sure=suffix not in _BINARY_SUFFIXES):
         return source
 
     kind = next((kind for kind in _SAMPLES if suffix in kind.suffixes), None)
     if not head:
         problem = "is empty"
+    elif reason := unread.by_content(head) or unread.by_suffix(suffix):
+        return _bad_sample(path, reason)
     elif kind:
         problem = f"is not {kind.noun} in a known format, despite its name; export it again"
     elif suffix in _ARRAY_SUFFIXES:
         problem = "is not a .npy or .npz file, despite its name; write it with numpy.save"
     else:
         problem = "is not embeddings, a photo or a recording in a known format"
-    error = SourceError(f"{printable(path)}: {problem}")
     if kind is None:
-        raise error
-    # It stands for one sample, so a list of ids still lines up with the files after it.
+        raise SourceError(f"{printable(path)}: {problem}")
+    return _bad_sample(path, problem)
+
+
+def _bad_sample(path: str, problem: str) -> Source:
+    """It stands for one sample, so a list of ids still lines up with the files after it."""
+    error = SourceError(f"{printable(path)}: {problem}")
     return Source(path, [BadRecord(error, 0)].__iter__, 1, named_by_stem=True)
 
 
-def open_found(path: str, dim: int | None) -> Source | None:
+def open_found(path: str, dim: int | None, id_column: str | None) -> Source | None:
     """Opens a file in a folder, unless it is a stray, which neither claims to be input nor is."""
-    suffix = _suffix(path)
-    if suffix in _BINARY_SUFFIXES or (_claimed_by(suffix) and suffix not in _VAGUE_SUFFIXES):
-        return open_source(path, dim)
-    try:
-        head = _head(path)
-    except SourceError:
+    suffix, hidden = _suffix(path), PurePath(path).name.startswith(".")
+    if not hidden and claims_input(path) and suffix not in _VAGUE_SUFFIXES:
+        return open_source(path, dim, id_column)
+    if not Path(path).is_file():
         return None
+    head = _head(path)
+    if hidden:
+        # A phone hides the photos that its owner has deleted, so they are not enrolled either.
+        if unread.by_content(head) or any(kind.recognises(head) for kind in _SAMPLES):
+            raise SourceError(
+                f"{printable(path)}: is a hidden photo or recording; rename it, or delete it"
+            )
+        if suffix == ".icloud" and claims_input(path.removesuffix(suffix)):
+            raise SourceError(f"{printable(path)}: stands for a file in iCloud; download that")
+        return None
+    if suffix in _ARCHIVE_SUFFIXES:
+        raise SourceError(f"{printable(path)}: is an archive; unpack it, or move it away")
     # Not as an .npz: office documents are zip archives too.
-    return _by_content(path, head, dim, sure=False)
+    if source := _by_content(path, head, dim, id_column, sure=False):
+        return source
+    return _bad_sample(path, reason) if (reason := unread.by_content(head)) else None
+
+
+def is_photo_name(name: str) -> bool:
+    return _suffix(name) in images.SUFFIXES
 
 
 def claims_input(path: str) -> bool:
     """Whether the name ends as that of some format does."""
     suffix = _suffix(path)
-    return suffix in _BINARY_SUFFIXES or _claimed_by(suffix) is not None
+    return bool(suffix in _BINARY_SUFFIXES or _claimed_by(suffix) or unread.by_suffix(suffix))
 
 
-def _by_content(path: str, head: bytes, dim: int | None, *, sure: bool) -> Source | None:
+def _by_content(
+    path: str, head: bytes, dim: int | None, id_column: str | None, *, sure: bool
+) -> Source | None:
     """Unless the caller is `sure` that it is input, text counts only if it gives fitting rows."""
     if head.startswith(npy.MAGIC):
         return npy.open_npy(path)
@@ -96,12 +121,14 @@ def _by_content(path: str, head: bytes, dim: int | None, *, sure: bool) -> Sourc
         for kind in _SAMPLES:
             if kind.recognises(head):
                 return Source(path, [].__iter__, 1, medium=kind.medium, named_by_stem=True)
+        if unread.by_content(head):
+            return None
     # The reader that the name suggests can best say what is wrong with the file.
     reader = reader or (claimed if sure and head else None)
     if reader is None:
         return None
     try:
-        source = _open_records(path, partial(reader.read, path, dim))
+        source = _minding_doubt(partial(_open_records, reader.read, path, dim), id_column)
     except Error:
         if sure:
             raise
@@ -112,17 +139,30 @@ def _by_content(path: str, head: bytes, dim: int | None, *, sure: bool) -> Sourc
     return source if sure or fits else None
 
 
-def _open_archive(path: str, dim: int | None) -> Source:
+def _minding_doubt(open_with: Callable[[str | None], Source], id_column: str | None) -> Source:
+    """A probe needs no id, so a file that has no plain ids still opens."""
+    try:
+        return open_with(id_column)
+    except IdDoubt as doubt:
+        return replace(open_with(NO_COLUMN), doubt=doubt)
+
+
+def _open_archive(path: str, dim: int | None, id_column: str | None) -> Source:
+    from .readers import deepface, keyed, npz_arrays
+
     keys = npz.keys_in(path)
-    if not _DEEPFACE_ARRAYS.issubset(keys):
-        return npz.open_npz(path, keys)
-    from .readers import deepface
-
-    return _open_records(path, partial(deepface.read_npz, path, dim))
+    if _DEEPFACE_ARRAYS.issubset(keys):
+        return _open_records(keyed(deepface.read_npz), path, dim, id_column)
+    return npz_arrays.open_npz(path, keys, id_column)
 
 
-def _open_records(path: str, read: Callable[[], Iterator[Record]]) -> Source:
+def _open_records(reader: "Read", path: str, dim: int | None, id_column: str | None) -> Source:
     """Reads far enough to know how the records are named, and whether there is only one."""
+
+    def read() -> Iterator[Record]:
+        records = reader(path, dim, id_column)
+        return map(_anonymous, records) if id_column == NO_COLUMN else records
+
     batches: list[Batch] = []
     count: int | None = None
     seen, has_ids = 0, False
@@ -133,6 +173,8 @@ def _open_records(path: str, read: Callable[[], Iterator[Record]]) -> Source:
             batches.append(record)
             if len(batches) == 2:
                 break
+        elif isinstance(record.error, IdDoubt) and not batches:
+            raise record.error
     else:
         count = seen
     if count == 0:
@@ -140,7 +182,11 @@ def _open_records(path: str, read: Callable[[], Iterator[Record]]) -> Source:
     if not batches:
         return Source(path, read, count, has_ids=has_ids, named_by_stem=True)
     width, model = batches[0].rows.shape[1], batches[0].model
-    return Source(path, read, count, width, has_ids, model, named_by_stem=True)
+    return Source(path, read, count, width, has_ids, model=model, named_by_stem=True)
+
+
+def _anonymous(record: Record) -> Record:
+    return replace(record, ids=None) if isinstance(record, Batch) else replace(record, id=None)
 
 
 def _readers() -> tuple["Reader", ...]:

@@ -17,6 +17,14 @@ from .source import CHUNK_BYTES, MAX_CHUNK_ROWS, encoding_of, file_size, open_fi
 MAX_FILE_BYTES = 10**9
 MAX_STORED_ID_BYTES = 1 << 16
 
+# A float keeps fifteen digits for certain.
+_WHOLE_FLOAT = re.compile(r"(-?(?:0|[1-9][0-9]{0,14}))[.,]0")
+
+
+def whole_id(text: str) -> str:
+    """101 for 101.0, which is how pandas writes whole numbers in a column that has had a gap."""
+    return whole[1] if (whole := _WHOLE_FLOAT.fullmatch(text)) else text
+
 
 def read_id_file(path: str) -> list[str]:
     with open_file(path) as file:
@@ -31,7 +39,7 @@ def read_id_file(path: str) -> list[str]:
         text = _decode(path, file.read())
 
     # Not `splitlines`, which also breaks at separators that may be part of an id.
-    lines = [line.strip(" \t") for line in re.split(r"\r\n?|\n", text)]
+    lines = [whole_id(line.strip(" \t")) for line in re.split(r"\r\n?|\n", text)]
     while lines and not lines[-1].strip():
         lines.pop()
     return lines

@@ -30,6 +30,12 @@ HEAD_BYTES = 4096
 #: The widest gallery.
 MAX_DIM = 65_536
 TOO_WIDE = f"a vector may have at most {MAX_DIM:,} entries; save one vector in each record"
+#: As `id_column`: whatever a file holds, take no ids from it.
+NO_COLUMN = "none"
+
+
+class IdDoubt(SourceError):
+    """It is not plain which of a file's columns holds the ids."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +51,8 @@ class Source:
     #: Of its rows, if it has any.
     width: int | None = None
     has_ids: bool = False
+    #: Set if it may have ids, but is read without. That matters only where ids are needed.
+    doubt: IdDoubt | None = None
     #: The model that the file says made its rows.
     model: str | None = None
     #: Set for a photo or recording. That is one record, however many templates it gives.

@@ -6,10 +6,11 @@ A wrong choice would go unnoticed, so whatever is ambiguous is a Fault.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from itertools import groupby, pairwise, takewhile
+from itertools import groupby, pairwise
 
 from ..._text import quoted
 from . import names
+from .id_choice import choose_id, could_be_id
 from .numbers import SHORTENED, is_shortened
 from .records import Fault
 
@@ -36,7 +37,7 @@ class Column:
     kind: Kind
     #: Of the vector in each cell.
     width: int = 0
-    #: The first values, if they are whole numbers.
+    #: The first values, if they are whole numbers, even ones such as 101.0.
     wholes: Sequence[int] = ()
     #: Whether some of its numbers are written as only ids are, such as 007.
     labelled: bool = False
@@ -59,19 +60,25 @@ class Layout:
     #: The columns of the entries in order, or the one that holds the whole vector.
     vector: list[int]
     in_one_cell: bool
+    model: int | None = None
 
 
-def choose(columns: Sequence[Column], dim: int | None) -> Layout:
+def choose(columns: Sequence[Column], dim: int | None, id_column: str | None) -> Layout:
     if any(column.name and is_shortened(column.name) for column in columns):
         raise Fault(SHORTENED)
-    id = _named_id(columns)
-    numbers = [c for c in columns if c.numeric and not _set_aside(c)]
-    vector = _vector_cell([c for c in columns if c is not id], len(numbers), dim)
-    entries = [vector] if vector else _entries(columns, numbers, id is not None, dim)
-    if id is None:
-        taken = {column.at for column in entries}
-        id = _unnamed_id([c for c in columns if c.at not in taken], min(taken))
-    return Layout(id.at if id else None, [column.at for column in entries], vector is not None)
+    id = None if id_column is None else _id_among(columns, id_column)
+    rest = [c for c in columns if c is not id]
+    unranked = [c for c in rest if names.id_rank(c.label) is None]
+    samples = [c for c in rest if names.names_a_sample(c.label)]
+    numbers = [c for c in rest if c.numeric and not _set_aside(c)]
+    vector = _vector_cell(unranked + samples, len(numbers), dim)
+    entries = [vector] if vector else _entries(rest, numbers, len(unranked) < len(columns), dim)
+    taken = {column.at for column in entries}
+    others = [c for c in rest if c.at not in taken]
+    if id_column is None:
+        id = _plain_id(others)
+    model = next((c.at for c in others if names.is_model(c.label) and c.kind is Kind.TEXT), None)
+    return Layout(id.at if id else None, [c.at for c in entries], vector is not None, model)
 
 
 def _set_aside(column: Column) -> bool:
@@ -80,28 +87,6 @@ def _set_aside(column: Column) -> bool:
         return False
     index = names.is_index(name) and column.kind is not Kind.FRACTION
     return index or names.is_detail(name) or names.id_rank(name) is not None
-
-
-def _named_id(columns: Sequence[Column]) -> Column | None:
-    ranked = [(rank, c) for c in columns if c.name and (rank := names.id_rank(c.name)) is not None]
-    if not ranked:
-        return None
-    # An index of text is there because someone made it the key.
-    ranked += [
-        (names.LABEL_RANK, c)
-        for c in columns
-        if c.name is not None and names.is_index(c.name) and (c.kind is Kind.TEXT or c.labelled)
-    ]
-    id = ranked[names.likeliest_id([(rank, c.label) for rank, c in ranked])][1]
-    if names.is_vague_id(id.label):
-        leading = takewhile(lambda c: c.kind not in (Kind.FRACTION, Kind.VECTOR), columns)
-        texts = [c.label for c in leading if c.kind is Kind.TEXT and not _set_aside(c)]
-        rivals = [name for name in texts if not names.is_vector(name)]
-        if rivals:
-            raise Fault(
-                f"{names.listed([id.label, *rivals])} could be the id; name one of them 'id'"
-            )
-    return id
 
 
 def _vector_cell(columns: Sequence[Column], numbers: int, dim: int | None) -> Column | None:
@@ -208,26 +193,27 @@ def _without_labels(entries: list[Column], dim: int | None) -> list[Column]:
     return entries
 
 
-def _unnamed_id(others: Sequence[Column], vector_at: int) -> Column | None:
+def _plain_id(others: Sequence[Column]) -> Column | None:
     found = [
         c
         for c in others
-        if c.kind in (Kind.TEXT, Kind.WHOLE) and not (c.name and names.is_detail(c.name))
+        if c.kind in (Kind.TEXT, Kind.WHOLE) or c.wholes or names.id_rank(c.label) is not None
+        if could_be_id(c.label)
     ]
-    named = [c for c in found if not _is_row_number(c)]
-    if not named:
-        # With a header that says so, row numbers are no ids; without, they may be.
-        return next((c for c in found if c.name is None or not c.counts_from(0)), None)
-    before = [c for c in named if c.at < vector_at]
-    named = before or named
-    # After the vector, a column with a name of its own is more likely a note.
-    name = names.plain(named[0].name or "")
-    if len(named) == 1 and (before or names.is_index(name) or name.isdigit()):
-        return named[0]
-    raise Fault(
-        f"{names.listed(c.label for c in named)} could be the id; "
-        "name the id's column 'id' in a header, or delete what is not needed"
-    )
+    if named := [c for c in found if not _is_row_number(c)]:
+        return _id_among(named, None)
+    # With a header that says so, row numbers are no ids; without, they may be.
+    return next((c for c in found if c.name is None or not c.counts_from(0)), None)
+
+
+def _id_among(columns: Sequence[Column], id_column: str | None) -> Column | None:
+    untitled = {c.label for c in columns if _is_untitled(c.name or "")}
+    at = choose_id([c.label for c in columns], id_column, untitled)
+    return None if at is None else columns[at]
+
+
+def _is_untitled(name: str) -> bool:
+    return names.is_index(name) or name.strip("vV ").isdigit()
 
 
 def _is_row_number(column: Column) -> bool:

@@ -6,7 +6,7 @@ It is a pickle in older versions, and an .npz archive or a Parquet table in newe
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import chain, takewhile
+from itertools import chain, repeat, takewhile
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -18,8 +18,8 @@ from ...errors import LimitError
 from .. import npz
 from ..batch import BadRecord, Batch
 from ..id_files import count_ids, stream_ids
-from ..source import MAX_CHUNK_ROWS, chunk_rows, file_size, open_file
-from . import pickles
+from ..source import MAX_CHUNK_ROWS, NO_COLUMN, chunk_rows, file_size, open_file
+from . import names, npz_arrays, pickles
 from .records import Fault, Record, batches, file_error
 
 SUFFIXES = (".pkl", ".pickle")
@@ -31,6 +31,8 @@ MAX_PHOTOS = 1_000_000
 MAX_CHARS_OF_PATHS = 200_000_000
 #: Some of the columns of its Parquet table.
 COLUMNS = frozenset({"identity", "hash", "embedding", "target_x"})
+#: The choices of `id_column` that leave the ids to the photos' paths.
+ID_COLUMNS = (None, NO_COLUMN, "identity")
 
 _FILE_NAME = re.compile(
     r"ds_model_(.+?)_detector_.*|ds_([^_]+)_\w+_v2|representations_(\w+)", re.IGNORECASE
@@ -59,7 +61,13 @@ def read_pickle(path: str, dim: int | None) -> Iterator[Batch | BadRecord]:
             raise file_error(path, fault.problem, fault.kind) from None
     identities = (_photo(item)[0] for item in items)
     vectors = _unpickled(path, (_photo(item)[1] for item in items), size)
-    yield from batches(path, "record", records(path, identities, vectors, first=1), dim)
+    models = map(_model_in, items)
+    yield from batches(path, "record", records(path, identities, vectors, models, first=1), dim)
+
+
+def _model_in(item: object) -> str | None:
+    fields = item.items() if isinstance(item, dict) else ()
+    return names.model_named(next((v for k, v in fields if names.is_model(str(k))), None))
 
 
 def _photo(item: object) -> tuple[object, object]:
@@ -94,13 +102,16 @@ def read_npz(path: str, dim: int | None) -> Iterator[Batch | BadRecord]:
     flags = (chunk.ravel().tolist() for chunk in found.read(count, 1, MAX_CHUNK_ROWS))
     pairs = zip(chain.from_iterable(rows), chain.from_iterable(flags), strict=True)
     vectors = (row if flag else None for row, flag in pairs)
-    yield from batches(path, "row", records(path, stream_ids(identities), vectors, first=0), dim)
+    models = repeat(npz_arrays.model(path, npz.keys_in(path)), count)
+    faces = records(path, stream_ids(identities), vectors, models, first=0)
+    yield from batches(path, "row", faces, dim)
 
 
 def records(
     path: str,
     identities: Iterable[object],
     vectors: Iterable[NDArray[Any] | Fault | None],
+    models: Iterable[str | None],
     first: int,
 ) -> Iterator[Record]:
     """A vector is None where DeepFace found no face. `first` is the first record's number."""
@@ -111,8 +122,10 @@ def records(
     people = _people(path, list(faces))
     # Strangers in the background would pass as the person.
     crowded = {photo for photo, count in faces.items() if count > 1 and PurePosixPath(photo).suffix}
-    model = _model(path)
-    for number, (photo, vector) in enumerate(zip(photos, vectors, strict=True), first):
+    in_name = _model(path)
+    for number, (photo, vector, model) in enumerate(
+        zip(photos, vectors, models, strict=True), first
+    ):
         id = people.get(photo)
         if not photo:
             vector = Fault("has no 'identity' and 'embedding'")
@@ -123,7 +136,7 @@ def records(
         elif photo in crowded:
             found = f"DeepFace found {faces[photo]} faces in {quoted(photo)}"
             vector = Fault(f"{found}; crop the photo to one")
-        yield Record(number, id, vector, model)
+        yield Record(number, id, vector, in_name or model)
 
 
 def _photos(path: str, identities: Iterable[object]) -> list[str]:

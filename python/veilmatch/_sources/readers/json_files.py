@@ -9,7 +9,7 @@ from ...errors import LimitError
 from ..batch import BadRecord, Batch
 from .json_stream import Scanner, parse
 from .records import Fault, Record, batches
-from .shapes import Found, find, shared_names
+from .shapes import Found, Scope, find, shared_names
 from .text import MAX_RECORD_CHARS, head_text, numbered_lines, open_text
 
 SUFFIXES = (".json", ".jsonl", ".ndjson")
@@ -30,11 +30,12 @@ def recognises(head: bytes) -> bool:
     return bool(_START.match(text) or _LATE_START.match(text))
 
 
-def read(path: str, dim: int | None) -> Iterator[Batch | BadRecord]:
+def read(path: str, dim: int | None, id_column: str | None) -> Iterator[Batch | BadRecord]:
+    top = Scope(id_column, {})
     if _has_a_value_on_each_line(path):
-        yield from batches(path, "line", _by_line(path), dim)
+        yield from batches(path, "line", _by_line(path, top), dim)
     else:
-        found = enumerate(_in_document(path), 1)
+        found = enumerate(_in_document(path, top), 1)
         yield from batches(path, "record", (_record(*pair) for pair in found), dim)
 
 
@@ -56,7 +57,7 @@ def _parsed(line: str) -> object:
         return fault
 
 
-def _by_line(path: str) -> Iterator[Record]:
+def _by_line(path: str, top: Scope) -> Iterator[Record]:
     with open_text(path) as text:
         lines = (line for line in numbered_lines(path, text) if line[1].strip())
         first = list(islice(lines, _FIRST_LINES))
@@ -66,16 +67,16 @@ def _by_line(path: str) -> Iterator[Record]:
             if isinstance(value, Fault):
                 yield Record(number, None, value)
             else:
-                yield from (_record(number, found) for found in find(value, None, 1, fields))
+                yield from (_record(number, found) for found in find(value, top, 1, fields))
 
 
-def _in_document(path: str) -> Iterator[Found]:
+def _in_document(path: str, top: Scope) -> Iterator[Found]:
     with open_text(path) as text:
         scanner = Scanner(path, text)
         # jq prints one indented value after another.
         while scanner.peek():
             with scanner.value() as value:
-                yield from find(value)
+                yield from find(value, top)
 
 
 def _record(place: int, found: Found) -> Record:

@@ -2,16 +2,16 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import lru_cache
 
-from ..._text import quoted
-from .records import Fault
+from ..._text import composed, quoted
 
 #: What `veilmatch embed` writes.
 OWN_FIELDS = ("id", "file", "model", "embedding")
 
 _PEOPLE = "identity|person|subject|speaker|spk|user|employee|member|customer|student|patient"
+_SAMPLES = "file|image|img|photo|audio|wav|utt|utterance"
 # From the likeliest to be the id to the least likely.
 _IDS = tuple(
     map(
@@ -19,34 +19,39 @@ _IDS = tuple(
         (
             r"_?ids?",
             rf"(?:{_PEOPLE})_?ids?",
-            rf"(?:{_PEOPLE}|name|label|key|(?:{_PEOPLE}|full)_?name|.*_id|uu?id)s?|identities",
-            r"(?:file|image|img|photo|audio|wav)_?(?:name|path)?s?|paths?|utt|utterances?",
+            rf"(?:known_)?(?:{_PEOPLE}|label|key|(?:(?:{_PEOPLE}|full|face)_?)?name|.*_id|uu?id)s?"
+            rf"|(?:{_PEOPLE}|badge)_?(?:number|num|no|nr)s?|badges?|identities|people"
+            r"|nom|nombre|nome|naam|navn|namn|имя|姓名|氏名|名前",
+            rf"(?:{_SAMPLES})_?(?:name|path)?s?|paths?",
         ),
     )
 )
 #: The rank of a name that says who, but not that it is unique.
 LABEL_RANK = 2
 # A `site_id` or a `face_id` may be the same for many people; these never are.
-_UNSHARED_ID = re.compile(
-    rf"(?:.*_)?(?:{_PEOPLE}|file|image|img|photo|audio|wav|utt|utterance)_ids?|_ids?"
-)
+_UNSHARED_ID = re.compile(rf"(?:.*_)?(?:{_PEOPLE}|{_SAMPLES})_ids?|_ids?")
+_SAMPLE_ID = re.compile(rf"(?:.*_)?(?:{_SAMPLES})_ids?")
+_MODEL = re.compile(r"(?:(?:embedding|face|recognition|meta|metadata|payload)_)?model(?:_name)?s?")
 _VECTOR = re.compile(
     r"(?:.*_)?(?:embedding|vector|encoding|descriptor|representation|template|feature)s?"
     r"|emb|embs|vec|feats?|values|[xid]_?vectors?"
 )
 _ABOUT = re.compile(
     r"(?:.*_)?(?:model|detector|camera|device|object|type|version|gender|sex|age|score|confidence"
-    r"|quality|date|time|timestamp|at|note|comment|status|error|hash|dim|b?box|area|landmark|kp)s?"
+    r"|quality|date|time|timestamp|at|note|comment|status|error|hash|dim|b?box|area|landmark|kp"
+    r"|dimension|shape|size|count|backend|aligned|normalized|metric|threshold|side)s?"
     r"(?:_name|_id)?"
 )
 _INDEX = re.compile(r"|#|index|idx|row|level_0|unnamed:_\d+|_*index_level_\d+_*")
 _NUMBERED = re.compile(r"(.*?)(\d{1,6})\]?")
 _LONGEST_NAME = 100
+_MOST_LISTED = 8
 
 
 @lru_cache(maxsize=1024)
 def _plain(name: str) -> str:
-    return re.sub(r"[\s.-]+", "_", name.lstrip("#").strip().lower())
+    name = composed(name).lstrip("#").strip()
+    return re.sub(r"[\s.-]+|(?<=[a-z]{2})(?=[A-Z])", "_", name).lower()
 
 
 def plain(name: str) -> str:
@@ -72,6 +77,22 @@ def is_vague_id(name: str) -> bool:
     return name.endswith(("_id", "_ids")) and not _UNSHARED_ID.fullmatch(name)
 
 
+def names_a_sample(name: str) -> bool:
+    """Whether it says which photo or recording a vector is from, rather than whose it is."""
+    return id_rank(name) == LABEL_RANK + 1 or _SAMPLE_ID.fullmatch(plain(name)) is not None
+
+
+def is_model(name: str) -> bool:
+    return _MODEL.fullmatch(plain(name)) is not None
+
+
+def model_named(value: object) -> str | None:
+    """The model that a value in a column of models stands for."""
+    name = composed(value).strip() if isinstance(value, str) else None
+    # Only DeepFace spells them so, and its vectors are not those of `dlib` and `sface`.
+    return f"deepface-{name.lower()}" if name in ("Dlib", "SFace") else name or None
+
+
 def is_vector(name: str) -> bool:
     return _VECTOR.fullmatch(plain(name)) is not None
 
@@ -85,21 +106,8 @@ def is_index(name: str) -> bool:
     return _INDEX.fullmatch(plain(name)) is not None
 
 
-def likeliest_id(ranked: Sequence[tuple[int, str]]) -> int:
-    """The position of the best of some (rank, name) pairs. A wrong one could merge people."""
-    best = min(rank for rank, _ in ranked)
-    tied = [at for at, (rank, _) in enumerate(ranked) if rank == best]
-    if is_vague_id(ranked[tied[0]][1]):
-        tied = list(range(len(ranked)))
-    if len(tied) > 1:
-        raise Fault(
-            f"{listed(ranked[at][1] for at in tied)} could be the id; name one of them 'id'"
-        )
-    return tied[0]
-
-
-def listed(names: Iterable[str]) -> str:
-    return " or ".join(map(quoted, list(names)[:4]))
+def listed(names: Iterable[str], between: str = " or ") -> str:
+    return between.join(map(quoted, list(names)[:_MOST_LISTED]))
 
 
 def families(names: Iterable[tuple[int, str]]) -> list[list[int]]:

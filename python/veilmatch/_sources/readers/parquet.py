@@ -13,6 +13,7 @@ from ..._extras import require
 from ..._text import printable, quoted
 from ...errors import Error, LimitError
 from ..batch import BadRecord, Batch
+from ..id_files import whole_id
 from ..source import open_file
 from . import deepface, names
 from .columns import Column, Kind, Layout, choose
@@ -30,11 +31,12 @@ def recognises(head: bytes) -> bool:
     return head.startswith((b"PAR1\x15", b"PARE"))
 
 
-def read(path: str, dim: int | None) -> Iterator[Batch | BadRecord]:
+def read(path: str, dim: int | None, id_column: str | None) -> Iterator[Batch | BadRecord]:
     arrow = require("pyarrow", "tables")
     with open_file(path) as file:
         try:
-            yield from batches(path, "row", _records(path, ParquetFile(file), dim), dim)
+            records = _records(path, ParquetFile(file), dim, id_column)
+            yield from batches(path, "row", records, dim)
         except Fault as fault:
             raise file_error(path, fault.problem, fault.kind) from None
         except Error:
@@ -54,21 +56,24 @@ def read(path: str, dim: int | None) -> Iterator[Batch | BadRecord]:
             raise file_error(path, problem) from cause
 
 
-def _records(path: str, table: ParquetFile, dim: int | None) -> Iterator[Record]:
+def _records(
+    path: str, table: ParquetFile, dim: int | None, id_column: str | None
+) -> Iterator[Record]:
     groups = [group for group, rows in enumerate(table.group_rows) if rows]
     if not groups:
         return
     fields: list[str] = table.schema.names
     if len(set(fields)) < len(fields):
         raise Fault("two of its columns have the same name; rename one")
-    if deepface.COLUMNS.issubset(fields):
-        yield from _photos(path, table, groups)
+    models = _models(table, groups)
+    if deepface.COLUMNS.issubset(fields) and id_column in deepface.ID_COLUMNS:
+        yield from _photos(path, table, groups, models)
         return
     columns = [_column(table, groups[0], at) for at in range(len(fields))]
     index = _range_index(table)
     if index:
         columns.append(Column(len(fields), index[0], Kind.WHOLE, wholes=index[1][:_SAMPLE_ROWS]))
-    layout = choose([column for column in columns if column], dim)
+    layout = choose([column for column in columns if column], dim, id_column)
 
     ids: Iterator[str | Fault | None]
     if layout.id is None:
@@ -78,11 +83,21 @@ def _records(path: str, table: ParquetFile, dim: int | None) -> Iterator[Record]
     else:
         ids = chain.from_iterable(_ids(table, group, fields[layout.id]) for group in groups)
     vectors = chain.from_iterable(_vectors(table, group, layout) for group in groups)
-    for row, (id, vector) in enumerate(zip(ids, vectors, strict=True)):
-        yield Record(row, None, id) if isinstance(id, Fault) else Record(row, id, vector)
+    for row, (id, vector, model) in enumerate(zip(ids, vectors, models, strict=True)):
+        yield Record(row, None, id) if isinstance(id, Fault) else Record(row, id, vector, model)
 
 
-def _photos(path: str, table: ParquetFile, groups: list[int]) -> Iterator[Record]:
+def _models(table: ParquetFile, groups: list[int]) -> Iterator[str | None]:
+    name = next(filter(names.is_model, table.schema.names), None)
+    if name is None:
+        return repeat(None, sum(table.group_rows))
+    arrays = chain.from_iterable(table.arrays(group, name) for group in groups)
+    return (names.model_named(value) for array in arrays for value in array.to_pylist())
+
+
+def _photos(
+    path: str, table: ParquetFile, groups: list[int], models: Iterator[str | None]
+) -> Iterator[Record]:
     layout = Layout(None, [table.schema.names.index("embedding")], in_one_cell=True)
     identities = chain.from_iterable(_ids(table, group, "identity") for group in groups)
     vectors = (
@@ -90,7 +105,7 @@ def _photos(path: str, table: ParquetFile, groups: list[int]) -> Iterator[Record
         for group in groups
         for vector in _vectors(table, group, layout)
     )
-    return deepface.records(path, identities, vectors, first=0)
+    return deepface.records(path, identities, vectors, models, first=0)
 
 
 def _range_index(table: ParquetFile) -> tuple[str, range] | None:
@@ -109,13 +124,15 @@ def _column(table: ParquetFile, group: int, at: int) -> Column | None:
     kind = getattr(field.type, "storage_type", field.type)
     if types.is_dictionary(kind):
         kind = kind.value_type
+    # Only an id or an index stands at either end of the entries.
+    edge = at < 2 or at >= len(table.schema) - 2
     if types.is_floating(kind) or types.is_decimal(kind):
-        return Column(at, field.name, Kind.FRACTION)
+        values = _sample(table, group, field.name).drop_null().to_pylist() if edge else []
+        whole = len(values) > 1 and all(float(value).is_integer() for value in values)
+        return Column(at, field.name, Kind.FRACTION, wholes=list(map(int, values)) if whole else ())
     if types.is_boolean(kind) and names.families([(0, field.name), (1, field.name)]):
         return Column(at, field.name, Kind.WHOLE)
     if types.is_integer(kind):
-        # Only an id or an index stands at either end of the entries.
-        edge = at < 2 or at >= len(table.schema) - 2
         wholes = _sample(table, group, field.name).to_pylist() if edge else []
         return Column(at, field.name, Kind.WHOLE, wholes=[n for n in wholes if n is not None])
     if _holds_lists(table, kind):
@@ -127,7 +144,8 @@ def _column(table: ParquetFile, group: int, at: int) -> Column | None:
             if opens_vector(first):
                 return Column(at, field.name, Kind.VECTOR, vector_width(first[:MAX_RECORD_CHARS]))
         return Column(at, field.name, Kind.TEXT)
-    if names.id_rank(field.name) is not None and not types.is_nested(kind):
+    # A struct such as `person` may say who is who, and must not be passed over for row numbers.
+    if names.id_rank(field.name) is not None:
         return Column(at, field.name, Kind.TEXT)
     return None
 
@@ -162,8 +180,14 @@ def _ids(table: ParquetFile, group: int, name: str) -> Iterator[str | Fault]:
                 yield _binary_id(table, name, value)
             elif value is None or type(value) in (str, int):
                 yield "" if value is None else str(value)
+            # A narrower float may have rounded two ids to one.
+            elif str(array.type) == "double" and (whole := whole_id(str(value))) != str(value):
+                yield whole
             else:
-                yield Fault(f"its id is {quoted(str(value))}; ids must be text or integers")
+                shown = (
+                    "a list or a struct" if isinstance(value, list | dict) else quoted(str(value))
+                )
+                yield Fault(f"its id is {shown}; ids must be text or integers")
 
 
 def _binary_id(table: ParquetFile, name: str, value: bytes) -> str:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ..._models import same
 from ..._text import counted, printable, quoted
 from ...errors import Error, LimitError, SourceError
 from ..batch import BadRecord, Batch
@@ -61,9 +62,9 @@ def batches(
                     if isinstance(fault, Fault)
                 )
             else:
-                places, ids, vectors, models = zip(*run, strict=True)
+                places, ids, vectors, _ = zip(*run, strict=True)
                 named = None if ids[0] is None else list(ids)
-                yield Batch(_stacked(vectors), named, places, unit, models[0])
+                yield Batch(_stacked(vectors), named, places, unit, norm.model if norm else None)
     if empty:
         raise file_error(path, "holds no embeddings")
 
@@ -127,7 +128,7 @@ class _Norm:
             return Fault("has no id; give every record one")
         if not self.named and record.id is not None:
             return Fault("has an id, but the records before it have none; give every record one")
-        if record.model != self.model:
+        if record.model != self.model and not same(record.model or "", self.model or ""):
             own, usual = (quoted(model or "none") for model in (record.model, self.model))
             return Fault(f"its model is {own}, but the others' is {usual}; keep them apart")
         return None

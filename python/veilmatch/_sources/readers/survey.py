@@ -9,6 +9,7 @@ from itertools import takewhile, zip_longest
 
 from ..._text import quoted
 from ...errors import LimitError
+from ..id_files import whole_id
 from ..source import MAX_DIM, TOO_WIDE
 from . import names, postgres
 from .cells import SPACES, Dialect
@@ -90,7 +91,7 @@ def take_sample(lines: Iterator[tuple[int, str]]) -> list[tuple[int, str]]:
     return sample
 
 
-def survey(sample: list[tuple[int, str]], dim: int | None) -> Survey:
+def survey(sample: list[tuple[int, str]], dim: int | None, id_column: str | None) -> Survey:
     if any(postgres.EXPANDED.match(text) for _, text in sample):
         raise Fault("is psql's expanded output; export it again after \\x off")
     header: _Row | None
@@ -115,7 +116,7 @@ def survey(sample: list[tuple[int, str]], dim: int | None) -> Survey:
     ]
     if titles:
         columns += [Column(at, titles[at], Kind.EMPTY) for at in range(len(columns), len(titles))]
-    layout = choose(columns, dim)
+    layout = choose(columns, dim, id_column)
 
     # Only text may be left off the end of a row: a missing number could be any of them.
     needed = max([*layout.vector, layout.id or 0, *(c.at for c in columns if c.numeric)]) + 1
@@ -217,7 +218,9 @@ def _split_header(
             return row, [other for other in rows[at + 1 :] if other.text != row.text]
         if row.width >= usual.width or any(map(opens_vector, row.cells)):
             break
-        if _names_columns(row, usual) and (header is None or _known(row) >= _known(rows[header])):
+        if _names_columns(row, usual) and (
+            header is None or _known(row) >= _known(rows[header]) or _numbers_columns(row)
+        ):
             header = at
     if header is not None:
         return rows[header], [row for row in rows[header + 1 :] if row.text != rows[header].text]
@@ -262,6 +265,11 @@ def _names_columns(row: _Row, usual: _Row) -> bool:
     # pandas and R give the index no name.
     unnamed = row.filled > 1 and not row.cells[0].strip()
     return row.filled >= usual.filled and words + unnamed + len(row.numbers) >= row.filled
+
+
+def _numbers_columns(row: _Row) -> bool:
+    """Whether half its names are such as d0, d1, d2."""
+    return any(2 * len(family) >= row.filled for family in names.families(enumerate(row.cells)))
 
 
 def _known(row: _Row) -> bool:
@@ -322,7 +330,9 @@ def _column(at: int, name: str | None, cells: Sequence[str]) -> Column:
             return replace(column, kind=Kind.VECTOR, width=_commonest(widths))
         return column
     if not all(map(_WHOLE.fullmatch, numbers)):
-        return replace(column, kind=Kind.FRACTION)
+        wholes = list(takewhile(_WHOLE.fullmatch, map(whole_id, numbers)))
+        whole = len(wholes) == len(numbers) > 1
+        return replace(column, kind=Kind.FRACTION, wholes=list(map(int, wholes)) if whole else ())
     labelled = len(numbers) < len(values) or any(n[0] == "0" and len(n) > 1 for n in numbers)
     return replace(column, kind=Kind.WHOLE, wholes=list(map(int, numbers)), labelled=labelled)
 

@@ -7,23 +7,30 @@ from operator import itemgetter
 
 from ..._text import counted, is_unicode, quoted
 from ..batch import BadRecord, Batch
+from ..id_files import whole_id
 from ..source import MAX_DIM
 from . import names, postgres
 from .cells import SPACES
-from .columns import Layout
-from .numbers import SHORTENED, cell_entries, is_shortened, opens_vector, parse_entries, parse_many
+from .numbers import (
+    SHORTENED,
+    cell_entries,
+    is_null,
+    is_shortened,
+    opens_vector,
+    parse_entries,
+    parse_many,
+)
 from .records import Fault, Record, batches, file_error
 from .survey import Survey, is_decoration, survey, take_sample
 from .text import head_text, numbered_lines, open_text
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".copy", ".sql")
 
-_OWN_LAYOUT = Layout(id=0, vector=[3], in_one_cell=True)
 _BLOCK_CHARS = 1 << 20
 _BLOCK_ROWS = 4096
 _TOTAL = re.compile(r"(?:(?:grand )?totals?|sum|mean|average):?", re.IGNORECASE)
-# What a spreadsheet makes of a long number or a failed formula is the same for many people.
-_SPOILT_ID = re.compile(r"[1-9](?:[.,]\d{1,5})?E\+[1-9]\d|#(?:N/A|NAME\?|(?:REF|VALUE)!)")
+# What a spreadsheet or pandas makes of a long number, or of a failed formula, is the same for many.
+_SPOILT_ID = re.compile(r"[1-9](?:[.,]\d+)?[Ee]\+\d\d|\d{16,}[.,]0|#(?:N/A|NAME\?|(?:REF|VALUE)!)")
 _NUMBER = r"(?:np\.\w+\()?[-+\u2212]?(?:\d++[.,]?+\d*+|\.\d++)(?:[eE][-+]?\d+)?\)?"
 _GAP = r'(?:"?[,;|\t] *"?|"? +"?)'
 # A row of numbers, a vector, a column of fractions, or a header of numbered names.
@@ -40,11 +47,11 @@ def recognises(head: bytes) -> bool:
     return _SIGNS.search(head_text(head)) is not None
 
 
-def read(path: str, dim: int | None) -> Iterator[Batch | BadRecord]:
+def read(path: str, dim: int | None, id_column: str | None) -> Iterator[Batch | BadRecord]:
     with open_text(path) as text:
         sample = take_sample(numbered_lines(path, text))
         try:
-            table = survey(sample, dim)
+            table = survey(sample, dim, id_column)
         except Fault as fault:
             raise file_error(path, fault.problem, fault.kind) from None
         text.seek(0)
@@ -126,7 +133,7 @@ class _Cutter:
     def __init__(self, table: Survey) -> None:
         self._table = table
         self._delimiter = table.dialect.delimiter
-        self._own = (tuple(table.header or ()), table.layout) == (names.OWN_FIELDS, _OWN_LAYOUT)
+        self._own = (tuple(table.header or ()), table.layout.vector) == (names.OWN_FIELDS, [3])
         self._copied = table.dumped or (self._delimiter == "\t" and table.layout.in_one_cell)
         columns = table.layout.vector
         self._pick = itemgetter(*columns, columns[0])
@@ -151,7 +158,7 @@ class _Cutter:
                     "or put it in quotes if it is right"
                 )
             entries = self._entries(cells, row) if run is None else self._with_commas(run)
-            return id, (cells[2].removeprefix("'") or None) if self._own else None, entries
+            return id, self._model(cells), entries
         except Fault as fault:
             return id, None, fault
 
@@ -163,6 +170,12 @@ class _Cutter:
         *before, rest = row.split(delimiter, self._start)
         run, *after = rest.rsplit(delimiter, self._length - self._stop)
         return ([*before, *[""] * (self._stop - self._start), *after] if after else before), run
+
+    def _model(self, cells: list[str]) -> str | None:
+        at = self._table.layout.model
+        if at is None or at >= len(cells) or is_null(cells[at]):
+            return None
+        return names.model_named(cells[at].removeprefix("'"))
 
     def _id(self, cells: list[str], row: str) -> str | None:
         at = self._table.layout.id
@@ -178,7 +191,7 @@ class _Cutter:
             id = postgres.copied_text(id, certain=self._table.dumped)
         # Spaces around a cell are there to align it, unless they are inside its quotes.
         bare = id.strip(" ")
-        return id if bare != id and '"{}"'.format(id.replace('"', '""')) in row else bare
+        return id if bare != id and '"{}"'.format(id.replace('"', '""')) in row else whole_id(bare)
 
     def _entries(self, cells: list[str], row: str) -> str:
         allowed = self._table.cells
