@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tempfile::TempDir;
 use veilmatch::{Existing, Metric, Sealer, Spec, gate, login};
-use veilmatch_base::codec;
+use veilmatch_base::format::CARD;
 use veilmatch_gallery::{Setup, share_bytes, split_probe};
 use veilmatch_gate::{Issuer, Protocol};
 use veilmatch_service::insider::{self, Address, Card, ClientFile, Config, Deployment};
@@ -100,7 +100,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
     folder.write("device", &OFFICE.device);
     login::save_key(&crate::login::SCENE.key, &folder.path("login.key")).unwrap();
     LOGIN_SERVER.iter().for_each(|(name, bytes)| folder.write(&format!("login/{name}"), bytes));
-    folder.write("setup", &codec::pack(&Setup::fresh(Kind::NoDealer.spec()).unwrap().0));
+    folder.write("setup", &CARD.pack(1, &Setup::fresh(Kind::NoDealer.spec()).unwrap().0));
     folder.write("address", b"[::1]:7401");
     folder.write(
         "database",
@@ -143,8 +143,11 @@ fn reads_back<T: Serialize + DeserializeOwned>(path: PathBuf) -> Option<T> {
 
 /// It is in every manifest and deployment, and its spec in every card and most key files.
 fn setup(path: PathBuf) {
-    let Ok(setup) = codec::unpack::<Setup>(&fs::read(path).unwrap(), "setup") else { return };
-    assert_eq!(codec::unpack(&codec::pack(&setup), "setup").as_ref(), Ok(&setup));
+    let Ok(setup) = CARD.unpack::<Setup>(&fs::read(path).unwrap(), "setup") else { return };
+    assert_eq!(
+        CARD.unpack(&CARD.pack(setup.spec.format_version(), &setup), "setup").as_ref(),
+        Ok(&setup)
+    );
     let spec = &setup.spec;
     _ = (spec.conceal_bound(), login::Realm::new(spec.clone(), [0; 32]));
     _ = Issuer::new(spec.clone(), Protocol::Garbled, 2048);

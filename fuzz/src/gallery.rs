@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use futures_lite::future::zip;
 use veilmatch::{Bound, Comparison, Existing, Metric, Precision, Query, Reveal, Security, Spec};
+use veilmatch_base::ids::Ids;
 use veilmatch_base::{Channel, Error, ErrorKind, Frame, Nonce, Result};
-use veilmatch_gallery::{Access, Change, Client, Dealer, Ids, Reading, Records, Run, Server};
+use veilmatch_gallery::{Access, Change, Client, Dealer, Reading, Records, Run, Server};
 use veilmatch_gallery::{ServerKey, Setup, Shard, Side, Standing, Store, Transport, Workers};
 use veilmatch_store::ServerStore;
 
-use crate::input::{Input, pack, unpack};
+use crate::input::Input;
 use crate::tap::{Stage, Tap};
 
 pub const IDS: [&str; 4] = ["alice", "bob", "bob", "carol"];
@@ -259,9 +260,10 @@ struct Worker(Shard, Tap);
 impl Workers for Worker {
     fn ask(&self, tasks: &mut dyn FnMut(usize) -> Vec<Option<Frame>>) -> Result<Vec<Frame>> {
         let carry = |kind, frame: Frame| {
-            let (mut fields, mut body) = (unpack(&frame.head).to_vec(), frame.body.to_vec());
+            let (version_and_tag, fields) = frame.head.split_at(2);
+            let (mut fields, mut body) = (fields.to_vec(), frame.body.to_vec());
             self.1.pass(kind, WORKER, &mut [&mut fields, &mut body]);
-            Frame { head: pack(&fields).into(), body: body.into() }
+            Frame { head: [version_and_tag, &fields].concat().into(), body: body.into() }
         };
         let answer = |task| Ok(carry(REPORT, self.0.answer(carry(TASK, task))?));
         tasks(1).into_iter().flatten().map(answer).collect()

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use veilmatch_base::codec;
+use veilmatch_base::format::Format;
 
 /// As a signed number, the greatest of them is the least.
 const EXTREMES: [u64; 8] =
@@ -98,9 +98,9 @@ pub fn encode(value: &impl Serialize) -> Vec<u8> {
 
 const PACKED_HEAD: usize = 12;
 
-/// Any bytes as [`codec::pack`] would store them, under a checksum that fits.
+/// Any bytes as [`Format::pack`] would store them, under a checksum that fits.
 pub fn pack(value: &[u8]) -> Vec<u8> {
-    let content = [&codec::pack(&())[..PACKED_HEAD], value].concat();
+    let content = [&Format::up_to(1).pack(1, &())[..PACKED_HEAD], value].concat();
     [&content[..], blake3::hash(&content).as_bytes()].concat()
 }
 

@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use ed25519_dalek::Signer;
 use veilmatch::login::{Key, Server, Settings};
 use veilmatch::{Metric, Spec};
 use veilmatch_login::wire::{self, Nonce, Request, Step};
@@ -98,7 +99,7 @@ impl Scene {
 
     fn sign(&self, content: Vec<u8>) -> Vec<u8> {
         let hash = blake3::keyed_hash(self.key.realm().digest(), &content);
-        [&content, self.key.secrets().signer.sign(hash.as_bytes()).as_ref()].concat()
+        [&content[..], &self.key.secrets().signer.sign(hash.as_bytes()).to_bytes()].concat()
     }
 
     fn enrol(&self, input: Input) {

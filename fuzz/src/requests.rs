@@ -1,9 +1,10 @@
 //! A client that sends both servers any operations, with any shares, under commitments that fit.
 
 use veilmatch::{Comparison, Existing, Query, Reveal};
+use veilmatch_base::ids::Ids;
 use veilmatch_base::{Nonce, Seed};
 use veilmatch_gallery::insider::{Shares, split, split_trusted};
-use veilmatch_gallery::{Ids, Known, Operation};
+use veilmatch_gallery::{Known, Operation};
 
 use crate::gallery::{Kind, Scene, Step};
 use crate::input::{Input, encode};

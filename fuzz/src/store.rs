@@ -7,7 +7,8 @@ use std::sync::LazyLock;
 use rusqlite::types::Value;
 use rusqlite::{Connection, params_from_iter};
 use serde::{Deserialize, Serialize};
-use veilmatch_base::{Nonce, Result, codec};
+use veilmatch_base::format::CATALOGUE;
+use veilmatch_base::{Nonce, Result};
 use veilmatch_gallery::{Change, Setup, Side, State, Store};
 use veilmatch_store::{Manifest, ServerStore};
 
@@ -154,7 +155,7 @@ fn edit_note(catalogue: &Path, name: &str, input: Input) {
     };
     let value = match name {
         "prepared" => {
-            let old: State = codec::unpack(&note("state"), name).unwrap();
+            let old: State = CATALOGUE.unpack(&note("state"), name).unwrap();
             let next = State { version: old.version + 1, templates: old.templates - 2, ..old };
             let removed = vec![1..2, 5..6];
             encode(&Change { name: Nonce([1; 16]), next, added: Vec::new(), removed })

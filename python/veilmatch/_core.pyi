@@ -27,7 +27,6 @@ _Contact: TypeAlias = tuple[str, str]
 _Linear: TypeAlias = Literal["plus", "scale", "right", "left"]
 
 VERSION: str
-FORMAT_VERSION: int
 METRICS: list[str]
 MAX_DIM: int
 MAX_MAHALANOBIS_DIM: int

@@ -281,7 +281,6 @@ class Gallery:
             **summary,
             **self.spec.as_dict(),
             "warning": bound_warning(self.spec, summary["templates"]),
-            "format_version": _core.FORMAT_VERSION,
             "kernel": _core.kernel(),
             "threads": _core.threads(),
         }

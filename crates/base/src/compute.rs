@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::{env, thread};
 
-use veilmatch_kernels::{Backend, system};
+use veilmatch_kernels::Backend;
 
 use crate::{Result, bail, ensure};
 
@@ -63,7 +63,7 @@ impl Compute {
         jobs: Vec<J>,
         work: impl Fn(J) -> Result<()> + Sync,
     ) -> Result<()> {
-        system::for_each(self.threads.min(bytes / BYTES_PER_THREAD), jobs, work)
+        veilmatch_os::for_each(self.threads.min(bytes / BYTES_PER_THREAD), jobs, work)
     }
 
     /// [`Self::for_each`] for jobs with results, which come in the order of the jobs.

@@ -5,7 +5,7 @@ use std::ops::{AddAssign, Div};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use veilmatch_kernels::system::cpu_time;
+use veilmatch_os::cpu_time;
 
 /// What one party spent in one phase.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -118,7 +118,7 @@ impl Error {
     /// Damage at `place`, with the way to recover.
     #[doc(hidden)]
     pub fn corrupt(place: impl fmt::Display, damage: impl fmt::Display) -> Self {
-        let advice = "restore both servers from one backup, or enrol into a new gallery";
+        let advice = "restore both servers from one backup, or enroll into a new gallery";
         Self::new(ErrorKind::Corrupt, format!("{place} is damaged: {damage}; {advice}"))
     }
 
@@ -176,17 +176,4 @@ macro_rules! ensure {
             $crate::bail!($($error)+);
         }
     }};
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::codec::{decode, encode};
-
-    #[test]
-    fn an_error_of_a_later_release_keeps_its_message() {
-        let read = |code: &str| decode::<Error>(&encode(&[], &(code, "try at dawn"), 0));
-        assert_eq!(read("busy"), Some(Error::new(ErrorKind::Busy, "try at dawn")));
-        assert_eq!(read("asleep"), Some(Error::new(ErrorKind::Protocol, "try at dawn")));
-    }
 }

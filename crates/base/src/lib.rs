@@ -1,4 +1,4 @@
-//! What every mode and every party has in common: errors, encodings, links, costs and settings.
+//! What every mode and every party has in common: errors, ids, codecs, links, costs and settings.
 //!
 //! This crate is internal to `veilmatch`, and any release may change it.
 
@@ -6,17 +6,21 @@ pub mod codec;
 mod compute;
 mod cost;
 mod error;
+pub mod format;
+pub mod ids;
 pub mod interrupt;
 mod link;
 pub mod memory;
 mod secret;
 mod seed;
+pub mod wire;
 
 pub use async_channel::{Receiver, Sender};
 pub use bytes::Bytes;
 pub use compute::Compute;
 pub use cost::{Cost, Meter, Phase, Usage};
 pub use error::{Error, ErrorKind, Result};
-pub use link::{Channel, Frame, Link, Message, Party, Route};
+pub use link::{Channel, Frame, Link, Party, Route};
 pub use secret::{Nonce, Secret, fill_random, random};
 pub use seed::Seed;
+pub use wire::Message;

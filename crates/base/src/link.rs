@@ -13,9 +13,8 @@ use bytes::Bytes;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::{Error, ErrorKind, Meter, Nonce, Result, bail, codec, ensure};
+use crate::{Error, ErrorKind, Message, Meter, Nonce, Result, ensure, wire};
 
-const WIRE_VERSION: u8 = 1;
 /// Frames that a sender may be ahead by.
 const WINDOW: usize = 8;
 
@@ -41,25 +40,6 @@ impl fmt::Display for Party {
             Self::Dealer => "the dealer",
         })
     }
-}
-
-/// The fields of a message. Its bulk, if it has any, goes beside them as the frame's body.
-pub trait Message: Serialize {
-    /// Tells this message from the others of its protocol.
-    const TAG: u8;
-}
-
-/// Makes each type a [`Message`] with the given tag.
-#[macro_export]
-macro_rules! tags {
-    ($($message:ty = $tag:literal),*) => {
-        $(impl $crate::Message for $message { const TAG: u8 = $tag; })*
-    };
-}
-
-/// Any message may be replaced by the reason why the sender gave up.
-impl Message for Error {
-    const TAG: u8 = 0;
 }
 
 /// One message as bytes, in two parts so that the body is never copied.
@@ -95,36 +75,20 @@ impl Route {
 
     /// The next frame to the other party.
     pub fn write<M: Message>(&mut self, message: &M, body: Bytes) -> Frame {
-        let mut prefix = self.prefix(self.own, self.other, self.written);
-        prefix.push(M::TAG);
+        let head = wire::write(&self.prefix(self.own, self.other, self.written), message).into();
         self.written += 1;
-        Frame { head: codec::encode(&prefix, message, 0).into(), body }
+        Frame { head, body }
     }
 
     /// The message and body of the next frame from the other party.
     pub fn read<M: Message + DeserializeOwned>(&mut self, frame: Frame) -> Result<(M, Bytes)> {
-        let other = self.other;
-        ensure!(
-            frame.head.first() == Some(&WIRE_VERSION),
-            Protocol,
-            "{other} speaks another version of the protocol; run the same release everywhere"
-        );
-        let prefix = self.prefix(other, self.own, self.read);
+        let prefix = self.prefix(self.other, self.own, self.read);
         self.read += 1;
-        let Some([tag, fields @ ..]) = frame.head.strip_prefix(&prefix[..]) else {
-            bail!(Protocol, "a message from {other} is out of turn, or meant for another request");
-        };
-        let malformed = || Error::new(ErrorKind::Protocol, format!("{other} sent a bad message"));
-        match *tag {
-            Error::TAG => Err(codec::decode(fields).unwrap_or_else(malformed)),
-            tag if tag == M::TAG => Ok((codec::decode(fields).ok_or_else(malformed)?, frame.body)),
-            _ => Err(malformed()),
-        }
+        Ok((wire::read_whole(&frame.head, &prefix, self.other, self.own)?, frame.body))
     }
 
     fn prefix(&self, from: Party, to: Party, position: u64) -> Vec<u8> {
-        [&[WIRE_VERSION, from as u8, to as u8][..], &self.request.0, &position.to_le_bytes()]
-            .concat()
+        [&[from as u8, to as u8][..], &self.request.0, &position.to_le_bytes()].concat()
     }
 }
 

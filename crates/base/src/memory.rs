@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::RangeInclusive;
 use std::sync::Mutex;
 
-use veilmatch_kernels::system::release_free_memory;
+use veilmatch_os::release_free_memory;
 
 /// Buffers that have been wiped. The allocator would clear them once more, or hand their pages back
 /// to the system, and faulting those in again takes longer than the arithmetic done in them. The

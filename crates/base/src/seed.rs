@@ -9,8 +9,8 @@ use zeroize::Zeroize;
 
 use crate::{Result, Secret, ensure, random};
 
-/// The key of an AES-128 keystream. It prints nothing, is not `Clone`, and is wiped when dropped.
-/// It is boxed, so that moving it leaves no copy behind.
+/// The key of the PRG, AES-128 in counter mode. It prints nothing, is not `Clone`, and is wiped when
+/// dropped. It is boxed, so that moving it leaves no copy behind.
 #[derive(Serialize, Deserialize)]
 pub struct Seed(Box<[u8; 16]>);
 
@@ -50,7 +50,7 @@ impl Seed {
 
     /// Any part of one stream, from its 16-byte block `first_block`.
     pub fn fill(&self, backend: Backend, stream: u64, first_block: u64, out: &mut [u8]) {
-        backend.keystream(&self.0, stream, first_block, out);
+        backend.prg(&self.0, stream, first_block, out);
     }
 }
 

@@ -22,7 +22,6 @@ mod circuit;
 mod client;
 mod dealer;
 mod guarded;
-mod ids;
 mod layout;
 mod messages;
 mod note;
@@ -43,7 +42,6 @@ pub use client::{
     Access, Client, Costs, Enrollment, Identified, Summary, Transport, Verified, split_probe,
 };
 pub use dealer::{Dealer, DealerKey};
-pub use ids::{IdFault, Ids, MAX_ID_BYTES};
 pub use layout::Run;
 pub use messages::{Existing, Known, Operation};
 pub use note::NoteKey;

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use veilmatch_base::codec::{Digest, digest};
+use veilmatch_base::ids::Ids;
 use veilmatch_base::{Cost, Message, Nonce};
 use veilmatch_mpc::Seed;
 use veilmatch_mpc::gates::Comparison;
@@ -12,7 +13,7 @@ use crate::note::Note;
 use crate::query::{Plan, Query, Reveal};
 use crate::shape::Shape;
 use crate::witness::Witness;
-use crate::{Ids, Run, Standing, State};
+use crate::{Run, Standing, State};
 
 /// The most probes in one request. More would gain nothing: by then the multiplier sets the pace.
 const MAX_PROBES: usize = 64;

@@ -6,9 +6,9 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use veilmatch_base::{Compute, Frame, Result, Secret, codec, ensure};
+use veilmatch_base::{Compute, Frame, Result, Secret, ensure, wire};
 use veilmatch_kernels::Word;
-use veilmatch_kernels::system::cpu_time;
+use veilmatch_os::cpu_time;
 
 use crate::layout::Layout;
 use crate::record::RecordFormat;
@@ -56,7 +56,7 @@ impl Shard {
     pub fn answer(&self, task: Frame) -> Result<Frame> {
         let start = cpu_time();
         let (mut held_bytes, mut products) = (0, Bytes::new());
-        match (codec::unpack(&task.head, "a worker's task")?, &self.rows) {
+        match (wire::read_whole(&task.head, &[], "its party", "a worker")?, &self.rows) {
             (Task::Hold(runs), Rows::Records(holder)) => {
                 let layout = Layout::new(runs)?;
                 holder.shelf.keep(layout.runs());

@@ -11,7 +11,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use veilmatch_base::memory::copy;
-use veilmatch_base::{Frame, Result, codec, ensure};
+use veilmatch_base::{Frame, Message, Result, ensure, tags, wire};
 
 use crate::Run;
 use crate::layout::Layout;
@@ -153,12 +153,14 @@ fn owner(piece: u64, workers: usize) -> usize {
     owner as usize
 }
 
-pub fn frame(head: &impl Serialize, body: Bytes) -> Frame {
-    Frame { head: codec::pack(head).into(), body }
+tags!(Task = 1, Report = 2);
+
+pub fn frame(head: &impl Message, body: Bytes) -> Frame {
+    Frame { head: wire::write(&[], head).into(), body }
 }
 
 fn report(reply: &Frame) -> Result<Report> {
-    let report: Report = codec::unpack(&reply.head, "a worker's reply")?;
+    let report: Report = wire::read_whole(&reply.head, &[], "a worker", "its party")?;
     ensure!(
         report.cpu <= MAX_CPU && report.held_bytes <= MAX_HELD_BYTES,
         Protocol,

@@ -5,12 +5,13 @@ use std::ops::Range;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use veilmatch_base::codec::Digest;
+use veilmatch_base::ids::Ids;
 use veilmatch_base::{Nonce, Result, ensure};
 
 use veilmatch_template::Bound;
 
+use crate::Run;
 use crate::layout::MAX_SLOTS;
-use crate::{Ids, Run};
 
 /// One version of a gallery. Servers that are in step have equal states.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use veilmatch_base::codec::{Digest, digest};
 use veilmatch_base::{Compute, Meter, Result, Secret};
-use veilmatch_kernels::system::cpu_time;
 use veilmatch_kernels::{Backend, Factors, Rows, Word};
 use veilmatch_mpc::share;
+use veilmatch_os::cpu_time;
 
 use crate::carpool::Carpool;
 use crate::circuit::pieces;

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use veilmatch_base::codec::Digest;
+use veilmatch_base::wire::{WIRE_VERSION, strip_version};
 use veilmatch_base::{Cost, Meter, Nonce, Phase, Result, bail, ensure};
 use veilmatch_bignum::Int;
-use veilmatch_kernels::system::Process;
+use veilmatch_os::Process;
 use veilmatch_template::Entry;
 use zeroize::Zeroizing;
 
@@ -145,6 +146,7 @@ impl Session {
         let online = is::<Challenge>(request) || matches!(self.state, State::Evaluating(_));
         let meter = Meter::start(if online { Phase::Online } else { Phase::Offline });
         let state = std::mem::replace(&mut self.state, State::Over);
+        strip_version(request, WIRE_VERSION, "the terminal", "the device")?;
         let (state, answer) = self.step(state, request, now)?;
         meter.charge(|usage| {
             (usage.received, usage.sent) = (request.len() as u64, answer.len() as u64)

@@ -1,16 +1,14 @@
 //! What a terminal and a device say. The terminal asks, and the device answers each message.
 //!
-//! A message is a version, a tag, its fields, and a body of bytes that runs to its end. It names no
+//! A message is as in [`wire`], followed by a body of bytes that runs to its end. It names no
 //! sender and no position: the [`Wire`] keeps conversations apart, and each step takes only its own tag.
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use veilmatch_base::codec::{self, Digest};
-use veilmatch_base::{Cost, Message, Nonce, Result, bail, ensure, tags};
+use veilmatch_base::{Cost, Message, Nonce, Result, ensure, tags, wire};
 
 use crate::{Credential, Pass, Signed, Statement, Terms};
-
-const VERSION: u8 = 1;
 
 /// Carries one conversation. It must keep messages private and intact, prove to the other end who the
 /// caller is, and give up in bounded time.
@@ -121,10 +119,7 @@ pub fn max_bytes(terms: &Terms) -> usize {
 
 /// A message and its body.
 pub fn write<M: Message>(message: &M, body: &[u8]) -> Vec<u8> {
-    let mut bytes =
-        postcard::to_extend(message, vec![VERSION, M::TAG]).expect("plain data encodes");
-    bytes.extend_from_slice(body);
-    bytes
+    [&wire::write(&[], message), body].concat()
 }
 
 /// Whether the bytes claim to be an `M`.
@@ -139,15 +134,7 @@ pub fn read<M: Message + DeserializeOwned>(bytes: &[u8]) -> Result<M> {
 
 /// A message whose body has `len` bytes.
 pub fn read_with<M: Message + DeserializeOwned>(bytes: &[u8], len: usize) -> Result<(M, &[u8])> {
-    let [version, tag, rest @ ..] = bytes else { bail!(Protocol, "a message is cut short") };
-    ensure!(
-        *version == VERSION,
-        Protocol,
-        "the peer speaks another version of the protocol; run the same release everywhere"
-    );
-    ensure!(*tag == M::TAG, Protocol, "a message is out of turn");
-    match postcard::take_from_bytes(rest) {
-        Ok((message, body)) if body.len() == len => Ok((message, body)),
-        _ => bail!(Protocol, "a message is cut short, too long or malformed"),
-    }
+    let (message, body) = wire::read(bytes, &[], "the peer", "this party")?;
+    ensure!(body.len() == len, Protocol, "a message is cut short, too long or malformed");
+    Ok((message, body))
 }

@@ -8,7 +8,7 @@ use veilmatch_base::codec::Digest;
 use veilmatch_base::{Compute, Cost, Error, ErrorKind, Meter, Nonce, Phase, Result, Seed};
 use veilmatch_base::{bail, ensure};
 use veilmatch_bignum::Int;
-use veilmatch_kernels::system::Process;
+use veilmatch_os::Process;
 
 use crate::circuit::{Dealing, Garbling};
 use crate::messages::{self, Challenge, Hello, Opened, Ready, Show, Shown, Verdict, Welcome};

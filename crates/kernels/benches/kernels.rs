@@ -1,7 +1,7 @@
 //! Each kernel on each backend, from memory, on one thread: `cargo bench -p veilmatch-kernels`.
 
-use veilmatch_kernels::system::cpu_time;
-use veilmatch_kernels::{Backend, Factors, Rows, Tree};
+use veilmatch_kernels::{Backend, Dpf, Factors, Rows};
+use veilmatch_os::cpu_time;
 
 const RECORDS: usize = 1 << 19;
 const CHUNK: usize = 4096;
@@ -18,10 +18,10 @@ fn report(backend: Backend, what: &str, mut run: impl FnMut()) {
 
 fn main() {
     let mut memory = vec![0; RECORDS * (4 * 512 + 12)];
-    Backend::best().keystream(&[1; 16], 0, 0, &mut memory);
+    Backend::best().prg(&[1; 16], 0, 0, &mut memory);
     let (mut products, mut checksums) = (vec![0u32; CHUNK], vec![0; CHUNK]);
-    let tree = Tree { bits: 31, hash_key: [2; 16] };
-    let key_bytes = Tree::correction_bytes(tree.bits);
+    let dpf = Dpf { bits: 31, hash_key: [2; 16] };
+    let key_bytes = Dpf::correction_bytes(dpf.bits);
     let (roots, points, mut shares) = (vec![0; CHUNK], vec![0; CHUNK], vec![0; CHUNK / 8]);
 
     for backend in Backend::available() {
@@ -49,17 +49,17 @@ fn main() {
         report(backend, "bit planes of 32 bits", || {
             (0..RECORDS / CHUNK).for_each(|_| backend.bit_planes(&products, &mut planes));
         });
-        report(backend, "keystream, 128 words", || {
-            (0..RECORDS / 32).for_each(|_| backend.keystream(&[1; 16], 0, 0, &mut memory[..16384]));
+        report(backend, "PRG, 128 words", || {
+            (0..RECORDS / 32).for_each(|_| backend.prg(&[1; 16], 0, 0, &mut memory[..16384]));
         });
         report(backend, "deal a 32-bit comparison", || {
             for chunk in memory[..RECORDS * key_bytes].chunks_mut(CHUNK * key_bytes) {
-                backend.deal_trees(tree, [&roots, &roots], &points, chunk);
+                backend.deal_dpfs(dpf, [&roots, &roots], &points, chunk);
             }
         });
         report(backend, "walk a 32-bit comparison", || {
             for chunk in memory[..RECORDS * key_bytes].chunks(CHUNK * key_bytes) {
-                backend.walk_trees(tree, &roots, chunk, &points, &mut shares);
+                backend.evaluate_dpfs(dpf, &roots, chunk, &points, &mut shares);
             }
         });
     }

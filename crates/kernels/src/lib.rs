@@ -1,4 +1,4 @@
-//! The hot loops, and the few services of the operating system that they lean on.
+//! The hot loops.
 //!
 //! Each kernel is written once, over the vector operations of `simd`, and compiled for every
 //! instruction set; [`Backend`] chooses one at run time. [`mod@reference`] says what each must
@@ -7,24 +7,23 @@
 //! This crate is internal to `veilmatch`, and any release may change it.
 
 mod backend;
-mod keystream;
+mod dpf;
 mod matrix;
 mod payload;
 mod planes;
+mod prg;
 mod product;
 pub mod reference;
 mod simd;
-pub mod system;
 mod transfer;
-mod tree;
 mod word;
 
 pub use backend::Backend;
+pub use dpf::{CONTROL_BIT, Dpf};
 pub use matrix::Factors;
-pub use payload::PayloadTree;
+pub use payload::PayloadDpf;
 pub use product::Rows;
 pub use transfer::{LINE_BYTES, PICKS};
-pub use tree::{CONTROL_BIT, Tree};
 pub use word::Word;
 
 #[cfg(target_endian = "big")]

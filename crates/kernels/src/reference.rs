@@ -1,10 +1,10 @@
 //! What each kernel computes, one item at a time: the explanation, and the oracle of the tests.
 //!
-//! # The comparison tree
+//! # Comparison by a DPF
 //!
 //! Two parties get XOR shares of `x < point`, for a public `x` and a secret `point`. The key is a
-//! point function's, on the half-tree of Guo et al. (Eurocrypt 2023); the comparison is read off it
-//! by prefix parity, as in Grotto (Storrier et al., CCS 2023).
+//! distributed point function's (DPF), on the half-tree of Guo et al. (Eurocrypt 2023); the
+//! comparison is read off it by prefix parity, as in Grotto (Storrier et al., CCS 2023).
 //!
 //! Each party walks a binary tree of 128-bit nodes from its own root, turning by the bits of `x`.
 //! The corrections, which both hold, keep the parties' nodes a fixed offset apart on the path to
@@ -13,12 +13,12 @@
 //! turns left where the path goes right, or reaches the path's leaf at a lower place. The right
 //! child is on the path if its parent is and its sibling is not, so its bit costs no hash.
 //!
-//! The tree functions here branch on secrets and are for tests alone.
+//! The DPF functions here branch on secrets and are for tests alone.
 
 use aes::Aes128Enc;
 use aes::cipher::{BlockCipherEncrypt, KeyInit};
 
-use crate::{CONTROL_BIT, PayloadTree, Tree, Word};
+use crate::{CONTROL_BIT, Dpf, PayloadDpf, Word};
 
 /// AES-128 on a little-endian block.
 pub fn aes(key: &[u8; 16], block: u128) -> u128 {
@@ -27,8 +27,8 @@ pub fn aes(key: &[u8; 16], block: u128) -> u128 {
     u128::from_le_bytes(block.into())
 }
 
-/// See [`crate::Backend::keystream`].
-pub fn keystream(key: &[u8; 16], stream: u64, first_block: u64, len: usize) -> Vec<u8> {
+/// See [`crate::Backend::prg`].
+pub fn prg(key: &[u8; 16], stream: u64, first_block: u64, len: usize) -> Vec<u8> {
     let block = |i: u64| u128::from(stream) << 64 | u128::from(first_block.wrapping_add(i));
     (0..).flat_map(|i| aes(key, block(i)).to_le_bytes()).take(len).collect()
 }
@@ -83,9 +83,9 @@ fn child(key: &[u8; 16], node: u128, correction: u128, right: bool) -> u128 {
 }
 
 /// Whether `input` turns right at each level, and its place in the leaf.
-fn route(tree: Tree, input: u64) -> (impl Iterator<Item = bool>, u64) {
-    let input = input % (1 << tree.bits);
-    ((crate::tree::LEAF_BITS..tree.bits).rev().map(move |bit| input >> bit & 1 == 1), input % 128)
+fn route(dpf: Dpf, input: u64) -> (impl Iterator<Item = bool>, u64) {
+    let input = input % (1 << dpf.bits);
+    ((crate::dpf::LEAF_BITS..dpf.bits).rev().map(move |bit| input >> bit & 1 == 1), input % 128)
 }
 
 /// One correction for each turn, and the nodes at the end of the path.
@@ -120,31 +120,31 @@ fn walk_path(
 }
 
 /// One correction for each level, and one for the leaf.
-pub fn deal_tree(tree: Tree, roots: [u128; 2], point: u64) -> Vec<u128> {
-    let ((turns, place), key) = (route(tree, point), &tree.hash_key);
+pub fn deal_dpf(dpf: Dpf, roots: [u128; 2], point: u64) -> Vec<u128> {
+    let ((turns, place), key) = (route(dpf, point), &dpf.hash_key);
     let (mut corrections, nodes) = deal_path(key, roots, turns);
     corrections.push(hash(key, nodes[0]) ^ hash(key, nodes[1]) ^ ((1 << place) - 1));
     corrections
 }
 
 /// One party's share of `input < point`.
-pub fn walk_tree(tree: Tree, root: u128, corrections: &[u128], input: u64) -> bool {
-    let ((turns, place), key) = (route(tree, input), &tree.hash_key);
+pub fn evaluate_dpf(dpf: Dpf, root: u128, corrections: &[u128], input: u64) -> bool {
+    let ((turns, place), key) = (route(dpf, input), &dpf.hash_key);
     let (sum, node) = walk_path(key, root, corrections, turns);
-    let leaf = child(key, node, corrections[tree.levels()], false);
+    let leaf = child(key, node, corrections[dpf.levels()], false);
     control(sum) ^ (leaf >> place & 1 == 1)
 }
 
-fn all_turns(tree: PayloadTree, input: u128) -> impl Iterator<Item = bool> {
-    (0..tree.bits).rev().map(move |bit| input >> bit & 1 == 1)
+fn all_turns(dpf: PayloadDpf, input: u128) -> impl Iterator<Item = bool> {
+    (0..dpf.bits).rev().map(move |bit| input >> bit & 1 == 1)
 }
 
 /// One correction for each bit.
-pub fn deal_payload(tree: PayloadTree, roots: [u128; 2], point: u128) -> Vec<u128> {
-    deal_path(&tree.hash_key, roots, all_turns(tree, point)).0
+pub fn deal_payload(dpf: PayloadDpf, roots: [u128; 2], point: u128) -> Vec<u128> {
+    deal_path(&dpf.hash_key, roots, all_turns(dpf, point)).0
 }
 
 /// One party's share of the roots' offset if `input < point`, and else of zero.
-pub fn walk_payload(tree: PayloadTree, root: u128, corrections: &[u128], input: u128) -> u128 {
-    walk_path(&tree.hash_key, root, corrections, all_turns(tree, input)).0
+pub fn evaluate_payload(dpf: PayloadDpf, root: u128, corrections: &[u128], input: u128) -> u128 {
+    walk_path(&dpf.hash_key, root, corrections, all_turns(dpf, input)).0
 }

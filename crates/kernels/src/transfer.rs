@@ -3,8 +3,8 @@
 use bytemuck::{cast, cast_slice, cast_slice_mut};
 use zeroize::Zeroizing;
 
+use crate::dpf::orthomorphism;
 use crate::simd::{IN_FLIGHT, Job, Simd};
-use crate::tree::orthomorphism;
 use crate::{Backend, Word};
 
 /// The entries that [`Backend::xor_picks`] adds to each block.

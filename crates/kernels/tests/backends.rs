@@ -2,7 +2,7 @@
 
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
-use veilmatch_kernels::{Backend, CONTROL_BIT, Factors, PayloadTree, Rows, Tree, Word, reference};
+use veilmatch_kernels::{Backend, CONTROL_BIT, Dpf, Factors, PayloadDpf, Rows, Word, reference};
 
 fn random<T: bytemuck::Pod>(rng: &mut StdRng, len: usize) -> Vec<T> {
     let mut values = vec![T::zeroed(); len];
@@ -21,26 +21,26 @@ fn the_expected_backends_are_present() {
 }
 
 #[test]
-fn keystream_matches_the_fips_197_example() {
+fn the_prg_matches_the_fips_197_example() {
     let key = std::array::from_fn(|i| i as u8);
     let block = 0x00112233_44556677_8899aabb_ccddeeff_u128.swap_bytes();
     for backend in Backend::available() {
         let mut out = [0; 16];
-        backend.keystream(&key, (block >> 64) as u64, block as u64, &mut out);
+        backend.prg(&key, (block >> 64) as u64, block as u64, &mut out);
         assert_eq!(u128::from_be_bytes(out), 0x69c4e0d8_6a7b0430_d8cdb780_70b4c55a, "{backend:?}");
     }
 }
 
 #[test]
-fn keystream_equals_the_reference() {
+fn the_prg_equals_the_reference() {
     let mut rng = StdRng::seed_from_u64(1);
     for len in [0, 1, 15, 16, 17, 127, 128, 255, 256, 257, 1000] {
         for first in [0, u64::from(u32::MAX) - 2, u64::MAX - 2] {
             let (key, stream) = (rng.random(), rng.random());
-            let expected = reference::keystream(&key, stream, first, len);
+            let expected = reference::prg(&key, stream, first, len);
             for backend in Backend::available() {
                 let mut out = vec![0; len];
-                backend.keystream(&key, stream, first, &mut out);
+                backend.prg(&key, stream, first, &mut out);
                 assert_eq!(out, expected, "{backend:?}, {len} bytes from {first}");
             }
         }
@@ -105,10 +105,10 @@ fn interleave(keys: &[Vec<u128>]) -> Vec<u8> {
 }
 
 #[test]
-fn payload_trees_equal_the_reference_and_share_their_offset() {
+fn payload_dpfs_equal_the_reference_and_share_their_offset() {
     let mut rng = StdRng::seed_from_u64(9);
     for (bits, count) in [(1, 16), (2, 0), (32, 48), (63, 16), (64, 16), (65, 32), (127, 32)] {
-        let tree = PayloadTree { bits, hash_key: rng.random() };
+        let dpf = PayloadDpf { bits, hash_key: rng.random() };
         let [first, points] = [(); 2].map(|()| random::<u128>(&mut rng, count));
         let second: Vec<_> =
             first.iter().map(|root| root ^ (rng.random::<u128>() | CONTROL_BIT)).collect();
@@ -116,9 +116,9 @@ fn payload_trees_equal_the_reference_and_share_their_offset() {
             |point| point ^ rng.random::<u128>() >> 1 >> rng.random_range(127 - bits..128);
         let inputs: Vec<_> = points.iter().map(&mut near).collect();
         let keys: Vec<_> = (0..count)
-            .map(|i| reference::deal_payload(tree, [first[i], second[i]], points[i]))
+            .map(|i| reference::deal_payload(dpf, [first[i], second[i]], points[i]))
             .collect();
-        let walk = |root, i: usize| reference::walk_payload(tree, root, &keys[i], inputs[i]);
+        let walk = |root, i: usize| reference::evaluate_payload(dpf, root, &keys[i], inputs[i]);
         for i in 0..count {
             let less = inputs[i] % (1 << bits) < points[i] % (1 << bits);
             assert_eq!(
@@ -128,12 +128,12 @@ fn payload_trees_equal_the_reference_and_share_their_offset() {
         }
 
         for backend in Backend::available() {
-            let mut corrections = vec![0; count * PayloadTree::correction_bytes(bits)];
-            backend.deal_payloads(tree, [&first, &second], &points, &mut corrections);
+            let mut corrections = vec![0; count * PayloadDpf::correction_bytes(bits)];
+            backend.deal_payloads(dpf, [&first, &second], &points, &mut corrections);
             assert_eq!(corrections, interleave(&keys), "{backend:?}, {bits} bits");
             for roots in [&first, &second] {
                 let mut shares = roots.clone();
-                backend.walk_payloads(tree, &mut shares, &corrections, &inputs);
+                backend.evaluate_payloads(dpf, &mut shares, &corrections, &inputs);
                 assert!(
                     (0..count).all(|i| shares[i] == walk(roots[i], i)),
                     "{backend:?}, {bits} bits"
@@ -144,11 +144,11 @@ fn payload_trees_equal_the_reference_and_share_their_offset() {
 }
 
 #[test]
-fn trees_equal_the_reference_and_compare() {
+fn dpfs_equal_the_reference_and_compare() {
     let mut rng = StdRng::seed_from_u64(4);
     for bits in [0, 1, 6, 7, 8, 9, 15, 31, 39, 40, 62, 63] {
         for count in [0, 1, 7, 16, 17, 41] {
-            let tree = Tree { bits, hash_key: rng.random() };
+            let dpf = Dpf { bits, hash_key: rng.random() };
             let first = random::<u128>(&mut rng, count);
             let second: Vec<_> =
                 first.iter().map(|root| root ^ (rng.random::<u128>() | CONTROL_BIT)).collect();
@@ -158,10 +158,10 @@ fn trees_equal_the_reference_and_compare() {
             let inputs: Vec<_> = points.iter().map(&mut near).collect();
 
             let keys: Vec<_> = (0..count)
-                .map(|i| reference::deal_tree(tree, [first[i], second[i]], points[i]))
+                .map(|i| reference::deal_dpf(dpf, [first[i], second[i]], points[i]))
                 .collect();
             let interleaved = interleave(&keys);
-            let walk = |root, i: usize| reference::walk_tree(tree, root, &keys[i], inputs[i]);
+            let walk = |root, i: usize| reference::evaluate_dpf(dpf, root, &keys[i], inputs[i]);
             for i in 0..count {
                 let less = inputs[i] % (1 << bits) < points[i] % (1 << bits);
                 assert_eq!(walk(first[i], i) ^ walk(second[i], i), less);
@@ -169,15 +169,15 @@ fn trees_equal_the_reference_and_compare() {
 
             for backend in Backend::available() {
                 let mut corrections = vec![0; interleaved.len()];
-                backend.deal_trees(tree, [&first, &second], &points, &mut corrections);
-                assert_eq!(corrections, interleaved, "{backend:?}, {count} trees of {bits} bits");
+                backend.deal_dpfs(dpf, [&first, &second], &points, &mut corrections);
+                assert_eq!(corrections, interleaved, "{backend:?}, {count} DPFs of {bits} bits");
                 for roots in [&first, &second] {
                     let mut expected = vec![0; count.div_ceil(8)];
                     (0..count)
                         .for_each(|i| expected[i / 8] |= u8::from(walk(roots[i], i)) << (i % 8));
                     let mut shares = vec![0xff; expected.len()];
-                    backend.walk_trees(tree, roots, &corrections, &inputs, &mut shares);
-                    assert_eq!(shares, expected, "{backend:?}, {count} trees of {bits} bits");
+                    backend.evaluate_dpfs(dpf, roots, &corrections, &inputs, &mut shares);
+                    assert_eq!(shares, expected, "{backend:?}, {count} DPFs of {bits} bits");
                 }
             }
         }

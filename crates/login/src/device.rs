@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use aws_lc_rs::signature::{Ed25519KeyPair, KeyPair};
+use ed25519_dalek::SigningKey;
 use group::Curve;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -39,7 +39,7 @@ pub struct Secrets {
     /// The blinder of the commitment to it.
     pub mask_blinder: Zeroizing<Scalar>,
     /// Signs each message, so that a stranger's costs the server next to nothing.
-    pub signer: Ed25519KeyPair,
+    pub signer: SigningKey,
 }
 
 /// How a login ended.
@@ -74,7 +74,7 @@ impl Key {
         let mask_commitment = scheme.commit(&secrets.mask, &secrets.mask_blinder)?.to_affine();
         let key = Self { scheme, id: id.into(), seed, mask_commitment };
 
-        let mut body = secrets.signer.public_key().as_ref().to_vec();
+        let mut body = secrets.signer.verifying_key().as_bytes().to_vec();
         mask_commitment.write(&mut body);
         let head = Head { step: Step::Enroll, nonce: &line.nonce()?, id, note: invitation };
         let message =
@@ -141,7 +141,7 @@ impl Key {
         let witness = Witness::new(integers, norms);
         let encrypted =
             &Encrypted::<P>::new(scheme, &witness.plaintext::<P>(&secrets.mask, norms), key)?;
-        let context = head.context(secrets.signer.public_key().as_ref());
+        let context = head.context(secrets.signer.verifying_key().as_bytes());
         let statement =
             Statement { scheme, context, mask_commitment: self.mask_commitment, encrypted };
         encrypted.write(&mut body);
@@ -160,8 +160,7 @@ impl Secrets {
     pub fn derive(seed: &[u8; 32], dim: usize) -> Self {
         let mut stream = Stream::seeded(seed);
         Self {
-            signer: Ed25519KeyPair::from_seed_unchecked(&*stream.bytes::<32>())
-                .expect("any 32 bytes are a seed"),
+            signer: SigningKey::from_bytes(&stream.bytes()),
             template_key: Zeroizing::new(stream.exponent()),
             mask_blinder: Zeroizing::new(stream.exponent()),
             mask: stream.exponents(dim),

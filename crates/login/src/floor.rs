@@ -4,7 +4,7 @@ use std::hint::black_box;
 use std::time::Duration;
 
 use group::Group;
-use veilmatch_kernels::system::cpu_time;
+use veilmatch_os::cpu_time;
 
 use crate::curve::{G1Affine, G2Affine, Point};
 use crate::target::miller_loop;

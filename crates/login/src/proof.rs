@@ -13,11 +13,12 @@ use ff::Field;
 use group::Curve;
 use veilmatch_base::codec::Digest;
 use veilmatch_base::{Result, bail, ensure};
+use veilmatch_template::SQUARES;
 use zeroize::Zeroizing;
 
 use crate::cipher::{Encrypted, Role};
 use crate::curve::{Exponents, G1Affine, Point, Scalar, Stream, combine_vartime, dot, unsigned};
-use crate::witness::{SQUARES, Witness, masked, masked_square};
+use crate::witness::{Witness, masked, masked_square};
 use crate::{Norms, Scheme, Secrets};
 
 /// An entry that is out of range passes each with probability one half.

@@ -9,8 +9,9 @@
 //!
 //! A head is the nonce, the id and a note, the last two each after its length in two bytes.
 
-use aws_lc_rs::signature::{ED25519, Ed25519KeyPair, UnparsedPublicKey};
+use ed25519_dalek::{Signature, Signer, SigningKey, VerifyingKey};
 use veilmatch_base::codec::Digest;
+use veilmatch_base::wire::strip_version;
 use veilmatch_base::{Result, bail, ensure};
 
 use crate::Realm;
@@ -19,6 +20,7 @@ use crate::curve::{G1Affine, Point};
 use crate::proof::Proof;
 use crate::target::Target;
 
+/// Apart from the other modes' wire version, so that a change to those leaves devices as they are.
 const VERSION: u8 = 1;
 const SIGNATURE_BYTES: usize = 64;
 pub(crate) const SIGNER_BYTES: usize = 32;
@@ -100,12 +102,9 @@ pub fn reply(content: &[u8]) -> Vec<u8> {
     [&[VERSION], content].concat()
 }
 
-/// What follows the version of a message.
-pub fn content(message: &[u8]) -> Result<&[u8]> {
-    match message {
-        [VERSION, content @ ..] => Ok(content),
-        _ => bail!(Protocol, "this is no message of version {VERSION} of the login protocol"),
-    }
+/// Undoes [`reply`].
+pub fn content(reply: &[u8]) -> Result<&[u8]> {
+    strip_version(reply, VERSION, "the login server", "the device")
 }
 
 impl<'a> Request<'a> {
@@ -129,7 +128,8 @@ impl<'a> Request<'a> {
             let fits = body.len() == step.body_bytes(realm.spec().dim());
             fits.then(|| kind(Signed { head, body, message }))
         };
-        match content(message)?.split_first().and_then(parse) {
+        let content = strip_version(message, VERSION, "the device", "the login server")?;
+        match content.split_first().and_then(parse) {
             Some(request) => Ok(request),
             None => bail!(Protocol, "the message is malformed, or is for another dimension"),
         }
@@ -148,9 +148,9 @@ impl Head<'_> {
     }
 
     /// The whole message.
-    pub fn sign(&self, realm: &Realm, body: &[u8], signer: &Ed25519KeyPair) -> Vec<u8> {
+    pub fn sign(&self, realm: &Realm, body: &[u8], signer: &SigningKey) -> Vec<u8> {
         let message = [&self.to_bytes(), body].concat();
-        [&message, signer.sign(&signed_hash(realm, &message)).as_ref()].concat()
+        [&message[..], &signer.sign(&signed_hash(realm, &message)).to_bytes()].concat()
     }
 
     fn to_bytes(self) -> Vec<u8> {
@@ -162,8 +162,10 @@ impl Head<'_> {
 impl Signed<'_> {
     pub(crate) fn is_signed_by(&self, realm: &Realm, signer: &[u8]) -> bool {
         let (message, signature) = self.message.split_at(self.message.len() - SIGNATURE_BYTES);
-        let signer = UnparsedPublicKey::new(&ED25519, signer);
-        signer.verify(&signed_hash(realm, message), signature).is_ok()
+        let verify = |signer: VerifyingKey| {
+            signer.verify_strict(&signed_hash(realm, message), &Signature::from_slice(signature)?)
+        };
+        VerifyingKey::try_from(signer).and_then(verify).is_ok()
     }
 }
 

@@ -1,17 +1,12 @@
 //! The numbers that show a vector's norm to be within bounds.
 
 use ff::Field;
-use subtle::{Choice, ConditionallySelectable};
-use veilmatch_template::squared_norm;
+use veilmatch_template::{SQUARES, squared_norm, squares};
 use zeroize::Zeroizing;
 
 use crate::Norms;
 use crate::cipher::Role;
 use crate::curve::{Exponents, Scalar, dot, signed};
-
-/// Taking away the greatest square leaves at most twice its root. Six such steps take 2^63 down to
-/// 6, and three more take that to 0.
-pub const SQUARES: usize = 9;
 
 /// A vector, the slack `a` up to the greatest norm, and the slack `b` down to the least: `u`.
 pub struct Witness(pub Exponents);
@@ -42,17 +37,4 @@ pub(crate) fn masked(numbers: &[Scalar], mask: &[Scalar]) -> Exponents {
 pub(crate) fn masked_square(numbers: &[Scalar], mask: &[Scalar], norms: Norms) -> Scalar {
     let (masked, above) = (masked(numbers, mask), &numbers[mask.len()..][..SQUARES]);
     dot(&masked, &masked) + if norms.padded { dot(above, above) } else { Scalar::ZERO }
-}
-
-/// Numbers whose squares add up to `sum`, if that is below 2^63. It takes constant time.
-pub fn squares(mut sum: u64) -> [u64; SQUARES] {
-    std::array::from_fn(|_| {
-        let root = (0..32).rev().fold(0u64, |root, bit| {
-            let trial = root | 1 << bit;
-            let too_large = Choice::from(u8::from(sum.overflowing_sub(trial * trial).1));
-            u64::conditional_select(&trial, &root, too_large)
-        });
-        sum -= root * root;
-        root
-    })
 }

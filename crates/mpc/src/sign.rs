@@ -15,7 +15,7 @@
 //! and the key of the hash.
 
 use veilmatch_base::{Secret, random};
-use veilmatch_kernels::{Backend, CONTROL_BIT, Tree, Word};
+use veilmatch_kernels::{Backend, CONTROL_BIT, Dpf, Word};
 
 use crate::{Seed, Side};
 
@@ -43,7 +43,7 @@ enum Stream {
 impl SignGate {
     /// The size of the keys for `count` values.
     pub fn key_bytes(bits: u32, count: usize) -> usize {
-        count * Tree::correction_bytes(bits - 1) + count.div_ceil(8) + 16
+        count * Dpf::correction_bytes(bits - 1) + count.div_ceil(8) + 16
     }
 
     /// The dealer's part: writes the keys, which both servers get.
@@ -61,8 +61,8 @@ impl SignGate {
             *mask = offsets[i].plus(a[i]).plus(b[i]).widen();
         }
         let roots = Side::BOTH.map(|side| self.roots(side, seeds[side as usize], count));
-        let tree = Tree { bits: self.bits - 1, hash_key: *hash_key };
-        self.backend.deal_trees(tree, [&roots[0], &roots[1]], &masks, corrections);
+        let tree = Dpf { bits: self.bits - 1, hash_key: *hash_key };
+        self.backend.deal_dpfs(tree, [&roots[0], &roots[1]], &masks, corrections);
 
         let [a, b] = seeds.map(|seed| self.expand::<u8>(seed, Stream::Pads, signs.len()));
         for (i, masks) in masks.chunks(8).enumerate() {
@@ -92,9 +92,9 @@ impl SignGate {
         let (keys, &hash_key) = keys.split_last_chunk().expect("the size was checked");
         let (corrections, signs) = keys.split_at(keys.len() - out.len());
 
-        let tree = Tree { bits: self.bits - 1, hash_key };
+        let tree = Dpf { bits: self.bits - 1, hash_key };
         let roots = self.roots(side, seed, opened.len());
-        self.backend.walk_trees(tree, &roots, corrections, &opened, out);
+        self.backend.evaluate_dpfs(tree, &roots, corrections, &opened, out);
 
         let pads = self.expand::<u8>(seed, Stream::Pads, out.len());
         for (i, opened) in opened.chunks(8).enumerate() {

@@ -56,7 +56,7 @@ pub async fn round(
         if let Some(place) = noisy {
             backend.xor_at(leaves, place, 1);
         }
-        backend.keystream(&code, index as u64, 0, bytemuck::cast_slice_mut(&mut picks));
+        backend.prg(&code, index as u64, 0, bytemuck::cast_slice_mut(&mut picks));
         backend.xor_picks(secret, &picks, leaves);
     }
 

@@ -4,7 +4,7 @@ use veilmatch_base::codec::{Digest, digest};
 use veilmatch_base::memory::copy;
 use veilmatch_base::{Link, Nonce, Result, Secret, ensure};
 use veilmatch_kernels::Backend;
-use veilmatch_kernels::system::Process;
+use veilmatch_os::Process;
 
 use crate::extension::Extension;
 use crate::ferret;

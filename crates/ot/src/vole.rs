@@ -54,7 +54,7 @@ impl Code {
 
     fn new(keys: &mut Keys, columns: usize) -> Self {
         let (depth, mut picks) = (Self::depth(columns), vec![0; WEIGHT * columns]);
-        keys.backend.keystream(&keys.next(), 0, 0, cast_slice_mut(&mut picks));
+        keys.backend.prg(&keys.next(), 0, 0, cast_slice_mut(&mut picks));
         picks.iter_mut().for_each(|pick| *pick &= ((TREES << depth) - 1) as u32);
         Self { depth, picks }
     }

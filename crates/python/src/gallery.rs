@@ -71,6 +71,7 @@ impl Gallery {
             ("templates", summary.templates),
             ("version", summary.version),
             ("prepared", summary.prepared),
+            ("format_version", self.0.spec().format_version().into()),
         ]))
     }
 

@@ -53,7 +53,6 @@ fn configure(py: Python, kernel: Option<&str>, threads: Option<i64>) -> PyResult
 fn _core(module: &Bound<PyModule>) -> PyResult<()> {
     veilmatch::set_interrupt_check(convert::interrupted);
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
-    module.add("FORMAT_VERSION", veilmatch::FORMAT_VERSION)?;
     module.add("METRICS", Metric::ALL.iter().map(|metric| metric.name()).collect::<Vec<_>>())?;
     module.add("MAX_DIM", veilmatch::MAX_DIM)?;
     module.add("MAX_MAHALANOBIS_DIM", veilmatch::MAX_MAHALANOBIS_DIM)?;

@@ -63,7 +63,7 @@ impl Key {
 pub fn mask(backend: Backend, ring: &Ring, name: Nonce, number: usize) -> Poly {
     let mut block = 0;
     ring.uniform_vartime(|words| {
-        backend.keystream(&name.0, number as u64, block, bytemuck::cast_slice_mut(words));
+        backend.prg(&name.0, number as u64, block, bytemuck::cast_slice_mut(words));
         block += words.len().div_ceil(4) as u64;
     })
 }

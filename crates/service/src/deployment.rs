@@ -7,6 +7,7 @@ use std::path::Path;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rustls::pki_types::{CertificateDer, ServerName};
 use serde::{Deserialize, Serialize};
+use veilmatch_base::format::CARD;
 use veilmatch_base::{Error, Result, bail, codec, ensure};
 use veilmatch_gallery::Setup;
 
@@ -173,12 +174,13 @@ impl TryFrom<File> for Deployment {
 
     fn try_from(file: File) -> Result<Self> {
         let packed = BASE64_STANDARD.decode(file.gallery).unwrap_or_default();
-        Self::new(codec::unpack(&packed, "the gallery's description")?, file.party)
+        Self::new(CARD.unpack(&packed, "the gallery's description")?, file.party)
     }
 }
 
 impl From<Deployment> for File {
     fn from(Deployment { setup, cards }: Deployment) -> Self {
-        Self { gallery: BASE64_STANDARD.encode(codec::pack(&setup)), party: cards }
+        let packed = CARD.pack(setup.spec.format_version(), &setup);
+        Self { gallery: BASE64_STANDARD.encode(packed), party: cards }
     }
 }

@@ -7,7 +7,7 @@ use hyper::http::request;
 use parking_lot::Mutex;
 use tokio::runtime::{self, Runtime};
 use veilmatch_base::{Error, ErrorKind, Result};
-use veilmatch_kernels::system::Process;
+use veilmatch_os::Process;
 
 use crate::endpoint::Endpoint;
 

@@ -20,7 +20,7 @@ use tokio::runtime::{self, Runtime};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_rustls::TlsAcceptor;
 use veilmatch_base::{Channel, Error, ErrorKind, Frame, Result, bail, ensure, interrupt};
-use veilmatch_kernels::system::Process;
+use veilmatch_os::Process;
 
 use crate::api::Problem;
 use crate::deployment::Address;

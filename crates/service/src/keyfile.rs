@@ -6,12 +6,22 @@ use std::path::Path;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use veilmatch_base::{ErrorKind, Nonce, Result, Secret, codec, ensure};
+use veilmatch_base::format::KEY_FILE;
+use veilmatch_base::{ErrorKind, Nonce, Result, Secret, ensure};
 use veilmatch_store::files::{self, At};
 
 use crate::text::invalid;
 
 const MAX_BYTES: u64 = 180 << 20;
+
+/// What a key file holds. Its encoding is the stored form: see [`veilmatch_base::format`].
+pub trait Contents: Serialize + DeserializeOwned {
+    /// What it is, as in "a login key". It is stored, and so never changes.
+    const KIND: &str;
+
+    /// The oldest version of the format that can hold it.
+    fn version(&self) -> u32;
+}
 
 /// Fails unless a new file could be put at `path`.
 pub fn expect_vacant(path: &Path) -> Result<()> {
@@ -23,12 +33,13 @@ pub fn expect_vacant(path: &Path) -> Result<()> {
     }
 }
 
-/// Writes a new file, and never replaces one. `kind` says what it is, as in "a login key".
-pub fn create(path: &Path, kind: &str, value: &impl Serialize) -> Result<()> {
+/// Writes a new file, and never replaces one.
+pub fn create<T: Contents>(path: &Path, value: &T) -> Result<()> {
     expect_vacant(path)?;
     let draft = &path.with_added_extension(hex::encode(&Nonce::fresh().0[..4]));
+    let packed = KEY_FILE.pack(value.version(), &(T::KIND, value));
     // Unlike a rename, a link fails if another process has taken the name meanwhile.
-    let linked = files::create_file(draft, &codec::pack(&(kind, value))).and_then(|()| {
+    let linked = files::create_file(draft, &packed).and_then(|()| {
         match std::fs::hard_link(draft, path) {
             Ok(()) => Ok(()),
             // Some file systems have no links.
@@ -40,14 +51,14 @@ pub fn create(path: &Path, kind: &str, value: &impl Serialize) -> Result<()> {
 }
 
 /// The same for a file that may be there already.
-pub fn replace(path: &Path, kind: &str, value: &impl Serialize) -> Result<()> {
+pub fn replace(path: &Path, value: &impl Contents) -> Result<()> {
     let draft = &path.with_added_extension(hex::encode(Nonce::fresh().0));
-    create(draft, kind, value)?;
+    create(draft, value)?;
     files::rename(draft, path)
 }
 
-/// The value in a file of this `kind`.
-pub fn read<T: DeserializeOwned>(path: &Path, kind: &str) -> Result<T> {
+/// The value in a file of its kind.
+pub fn read<T: Contents>(path: &Path) -> Result<T> {
     let load = || {
         let mut file = File::open(path)?;
         let mut bytes = match file.metadata()? {
@@ -58,8 +69,10 @@ pub fn read<T: DeserializeOwned>(path: &Path, kind: &str) -> Result<T> {
         file.read_exact(&mut bytes).map(|()| bytes)
     };
     let (bytes, name) = (load().map_err(|cause| invalid(path, cause))?, path.display());
-    let unpack = |is_kind: bool| is_kind.then(|| codec::unpack::<(String, T)>(&bytes, &name));
-    match codec::is_labelled(&bytes, kind, &name).and_then(|is_kind| unpack(is_kind).transpose()) {
+    let kind = T::KIND;
+    let unpack = |is_kind: bool| is_kind.then(|| KEY_FILE.unpack::<(String, T)>(&bytes, &name));
+    match KEY_FILE.is_labelled(&bytes, kind, &name).and_then(|is_kind| unpack(is_kind).transpose())
+    {
         Ok(Some((_, value))) => Ok(value),
         Err(error) if error.kind() == ErrorKind::UnsupportedFormat => Err(error),
         _ => Err(invalid(path, format_args!("it is not {kind}, or it is damaged"))),

@@ -14,12 +14,13 @@ use veilmatch_store::files::{self, At};
 
 use crate::clock::Window;
 use crate::credential::{Credential, Permission};
-use crate::sqlite::{self, Journal, explain};
+use crate::sqlite::{self, Journal, Migration, explain};
 
 /// For how long a request may be sent again without charge, and how often it may be run meanwhile.
 pub const RETRY_SECONDS: i64 = 600;
 const MAX_RUNS: i64 = 32;
 
+const MIGRATIONS: &[Migration] = &[&|db| db.execute_batch(SCHEMA)];
 const SCHEMA: &str = "
     CREATE TABLE clients (
         fingerprint TEXT PRIMARY KEY, name TEXT NOT NULL, permissions INTEGER NOT NULL,
@@ -51,7 +52,7 @@ pub struct Ledger {
 impl Ledger {
     pub fn create(path: &Path) -> Result<()> {
         files::create_file(path, &[])?;
-        let lay_out = |db: &Connection| sqlite::lay_out(db, SCHEMA).map(Ok);
+        let lay_out = |db: &Connection| sqlite::migrate(db, MIGRATIONS).map(Ok);
         sqlite::connect(path, Journal::WriteAhead)
             .and_then(|mut db| sqlite::transact(&mut db, TransactionBehavior::Deferred, lay_out))
             .map_err(|cause| explain(path.display(), cause))?
@@ -64,7 +65,8 @@ impl Ledger {
             connection.map(Mutex::new).map_err(|cause| explain(path.display(), cause))
         };
         let ledger = Self { path: path.into(), writer: connect()?, reader: connect()? };
-        sqlite::expect_readable(path, ledger.read(sqlite::version)?)?;
+        sqlite::upgrade(&mut ledger.writer.lock(), path, MIGRATIONS)
+            .map_err(|cause| explain(path.display(), cause))??;
         Ok(ledger)
     }
 

@@ -10,8 +10,9 @@ use hyper::Method;
 use hyper::header::CONTENT_TYPE;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use veilmatch_base::ids::IdFault;
 use veilmatch_base::{Error, ErrorKind, Frame, Nonce, Result, ensure, interrupt};
-use veilmatch_gallery::{Access, Client, IdFault, Transport};
+use veilmatch_gallery::{Access, Client, Transport};
 use zeroize::Zeroizing;
 
 use crate::api::{Decision, Issued, Sealed, Subject};

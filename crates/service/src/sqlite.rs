@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use rusqlite::{Connection, OpenFlags, TransactionBehavior};
-use veilmatch_base::codec::FORMAT_VERSION;
-use veilmatch_base::{Error, ErrorKind, Result, ensure};
-use veilmatch_kernels::system::NoFork;
+use veilmatch_base::format::Format;
+use veilmatch_base::{Error, ErrorKind, Result};
+use veilmatch_os::NoFork;
 use veilmatch_store::files::literal;
 
 /// How a database's writes are made atomic.
@@ -72,24 +72,40 @@ pub fn transact<T>(
     Ok(outcome)
 }
 
-/// Makes the tables of a new database, and notes its format.
-pub fn lay_out(connection: &Connection, schema: &str) -> rusqlite::Result<()> {
-    connection.execute_batch(&format!("{schema} PRAGMA user_version = {FORMAT_VERSION}"))
-}
+/// One step from a version of the tables to the next. Step `n` of a list makes version `n + 1`, and
+/// one that has been released never changes.
+pub type Migration<'a> = &'a dyn Fn(&Connection) -> rusqlite::Result<()>;
 
-/// The format that [`lay_out`] noted, or else 0.
-pub fn version(connection: &Connection) -> rusqlite::Result<u32> {
-    connection.query_one("PRAGMA user_version", [], |row| row.get(0))
-}
-
-pub fn expect_readable(path: &Path, version: u32) -> Result<()> {
-    let name = path.display();
-    ensure!(
-        version == FORMAT_VERSION,
-        UnsupportedFormat,
-        "{name} is in format {version}, and this release reads format {FORMAT_VERSION}"
-    );
+/// Brings the tables to the latest version, within the caller's transaction. An empty database gets
+/// them all.
+pub fn migrate(connection: &Connection, migrations: &[Migration]) -> rusqlite::Result<()> {
+    for (made, step) in (1u32..).zip(migrations).skip(version(connection)? as usize) {
+        step(connection)?;
+        connection.pragma_update(None, "user_version", made)?;
+    }
     Ok(())
+}
+
+/// Migrates a database that was found at `path`, and writes nothing if it is up to date. Fails if
+/// it has no tables, or is from a newer release.
+pub fn upgrade(
+    connection: &mut Connection,
+    path: &Path,
+    migrations: &[Migration],
+) -> rusqlite::Result<Result<()>> {
+    let (found, format) = (version(connection)?, Format::up_to(migrations.len() as u32));
+    if (1..format.current).contains(&found) {
+        let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        migrate(&transaction, migrations)?;
+        transaction.commit()?;
+        // So that no page keeps what a step has replaced.
+        connection.execute_batch("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)")?;
+    }
+    Ok(format.expect_readable(found, path.display()))
+}
+
+fn version(connection: &Connection) -> rusqlite::Result<u32> {
+    connection.query_one("PRAGMA user_version", [], |row| row.get(0))
 }
 
 pub fn explain(place: impl Display, cause: rusqlite::Error) -> Error {

@@ -14,6 +14,7 @@ mod sqlite;
 mod store;
 mod tables;
 mod transfer;
+mod v1;
 
 pub use home::Home;
 pub use manifest::Manifest;

@@ -5,7 +5,8 @@ use std::io::Read;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
-use veilmatch_base::{Error, Result, Secret, codec};
+use veilmatch_base::format::MANIFEST;
+use veilmatch_base::{Error, Result, Secret};
 use veilmatch_gallery::{DealerKey, ServerKey, Setup, Side};
 
 use crate::files::{self, At};
@@ -14,7 +15,8 @@ const NAME: &str = "manifest";
 /// The largest Mahalanobis matrix, and room to spare.
 const MAX_BYTES: u64 = 129 << 20;
 
-/// A party, and the gallery that it belongs to.
+/// A party, and the gallery that it belongs to. This is the stored form: see
+/// [`veilmatch_base::format`].
 #[derive(Serialize, Deserialize)]
 pub enum Manifest {
     /// One of the servers, with its key.
@@ -26,8 +28,9 @@ pub enum Manifest {
 impl Manifest {
     /// Creates the party's folder, with this in it.
     pub fn create(&self, folder: &Path) -> Result<()> {
+        let (Self::Server(setup, ..) | Self::Dealer(setup, _)) = self;
         files::create_folder(folder)?;
-        files::create_file(&folder.join(NAME), &codec::pack(self))
+        files::create_file(&folder.join(NAME), &MANIFEST.pack(setup.spec.format_version(), self))
     }
 
     /// The manifest in a party's folder.
@@ -40,6 +43,6 @@ impl Manifest {
         }
         let mut bytes = Secret::zeroed(len as usize);
         file.read_exact(&mut bytes).at(path)?;
-        codec::unpack(&bytes, path.display())
+        MANIFEST.unpack(&bytes, path.display())
     }
 }

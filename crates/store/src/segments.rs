@@ -10,10 +10,10 @@ use std::path::{Path, PathBuf};
 use bytes::Bytes;
 use memmap2::MmapOptions;
 use parking_lot::Mutex;
-use veilmatch_base::codec::FORMAT_VERSION;
+use veilmatch_base::format::SEGMENT;
 use veilmatch_base::{Error, Result, Secret};
 use veilmatch_gallery::{Reading, Records, Run, Setup, Side, record_bytes};
-use veilmatch_kernels::system::start_writeback;
+use veilmatch_os::start_writeback;
 
 use crate::files::{self, At};
 use crate::shares::{Erasure, Shares};
@@ -43,7 +43,7 @@ struct Mapped {
 impl Segments {
     pub fn new(folder: PathBuf, setup: &Setup, side: Side) -> Self {
         let record_bytes = record_bytes(&setup.spec) as u64;
-        let fields = [FORMAT_VERSION, side as u32].map(u32::to_le_bytes).concat();
+        let fields = [SEGMENT.current, side as u32].map(u32::to_le_bytes).concat();
         let header =
             [&b"VEILSEGM"[..], &fields, &setup.gallery.0, &record_bytes.to_le_bytes()].concat();
         let capacity = SEGMENT_BYTES / record_bytes;

@@ -5,10 +5,11 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
+use veilmatch_base::ids::Ids;
 use veilmatch_base::{Nonce, Result, ensure};
 use veilmatch_gallery::{
-    Change, Ids, Reading, Records, Run, Server, ServerKey, Setup, Shelf, Side, Standing, State,
-    Store, record_bytes,
+    Change, Reading, Records, Run, Server, ServerKey, Setup, Shelf, Side, Standing, State, Store,
+    record_bytes,
 };
 
 use crate::folder::Folder;

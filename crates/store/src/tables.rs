@@ -5,10 +5,12 @@
 use std::fmt::Display;
 use std::ops::Range;
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
-use veilmatch_base::{Error, Nonce, Result, codec};
-use veilmatch_gallery::{Change, Ids, Run, Side, Standing, State};
+use veilmatch_base::format::CATALOGUE;
+use veilmatch_base::ids::Ids;
+use veilmatch_base::{Error, Nonce, Result};
+use veilmatch_gallery::{Change, Run, Side, Standing, State};
+
+use crate::v1::Noted;
 
 /// Slots and lengths fit 33 bits, so sums of those that are read cannot overflow.
 pub const MAX_COUNT: i64 = 1 << 32;
@@ -99,7 +101,7 @@ impl dyn Tables + '_ {
 
     /// The slots that are removed but not yet erased, in order.
     pub fn unerased(&self) -> Result<Option<Vec<Range<u64>>>> {
-        match self.note::<Vec<_>>(Note::Unerased)? {
+        match self.note::<Vec<Range<u64>>>(Note::Unerased)? {
             Some(slots) if !lie_in_order(&slots, self.state()?.next_slot) => {
                 Err(self.impossible(Note::Unerased))
             }
@@ -112,16 +114,18 @@ impl dyn Tables + '_ {
         Ok(Standing { committed: self.state()?, prepared })
     }
 
-    pub fn required_note<T: DeserializeOwned>(&self, note: Note) -> Result<T> {
+    pub fn required_note<T: Noted>(&self, note: Note) -> Result<T> {
         self.note(note)?.ok_or_else(|| self.damaged(format_args!("it has no {}", note.name())))
     }
 
-    pub fn note<T: DeserializeOwned>(&self, note: Note) -> Result<Option<T>> {
-        self.packed_note(note)?.map(|bytes| codec::unpack(&bytes, self.place())).transpose()
+    pub fn note<T: Noted>(&self, note: Note) -> Result<Option<T>> {
+        let load = |bytes: Vec<u8>| CATALOGUE.unpack(&bytes, self.place()).map(T::load);
+        self.packed_note(note)?.map(load).transpose()
     }
 
-    pub fn set_note(&self, note: Note, value: &impl Serialize) -> Result<()> {
-        self.set_packed_note(note, &codec::pack(value))
+    pub fn set_note(&self, note: Note, value: &impl Noted) -> Result<()> {
+        let (version, stored) = value.store();
+        self.set_packed_note(note, &CATALOGUE.pack(version, &stored))
     }
 
     pub fn run_with(&self, slot: u64) -> Result<Run> {

@@ -14,6 +14,7 @@ mod metric;
 mod quantize;
 pub mod reference;
 mod spec;
+mod squares;
 
 pub use builder::{MAX_DIM, MAX_MAHALANOBIS_DIM, Precision, Security, SpecBuilder};
 pub use encoding::{Encoding, Ring};
@@ -21,3 +22,4 @@ pub use iris::IrisRule;
 pub use metric::Metric;
 pub use quantize::{Entry, Fault, Quantizer, squared_norm};
 pub use spec::{Bound, Spec};
+pub use squares::{SQUARES, squares};

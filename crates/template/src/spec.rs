@@ -127,6 +127,12 @@ impl Spec {
         .build()
     }
 
+    /// The oldest version of a manifest, a card or a key file that can hold this spec.
+    #[doc(hidden)]
+    pub fn format_version(&self) -> u32 {
+        1
+    }
+
     /// The integers that follow from all this.
     pub fn encoding(&self) -> &Encoding {
         &self.encoding

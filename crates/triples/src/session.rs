@@ -6,8 +6,8 @@ use bytes::Bytes;
 use veilmatch_base::codec::digest;
 use veilmatch_base::{Channel, Compute, Cost, Meter, Nonce, Phase, Result, Secret, ensure};
 use veilmatch_kernels::Word;
-use veilmatch_kernels::system::Process;
 use veilmatch_mpc::Seed;
+use veilmatch_os::Process;
 
 use crate::generate::Makers;
 use crate::matrix::check_size;

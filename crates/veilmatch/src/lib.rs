@@ -28,11 +28,10 @@ pub mod mpc;
 
 use std::path::Path;
 
-pub use veilmatch_base::codec::FORMAT_VERSION;
+pub use veilmatch_base::ids::{IdFault, MAX_ID_BYTES};
 pub use veilmatch_base::{Compute, Cost, Error, ErrorKind, Result, Usage};
 pub use veilmatch_gallery::{
-    Client, Comparison, Costs, Enrollment, Existing, IdFault, Identified, MAX_ID_BYTES, Query,
-    Reveal, Summary, Verified,
+    Client, Comparison, Costs, Enrollment, Existing, Identified, Query, Reveal, Summary, Verified,
 };
 pub use veilmatch_service::{Credential, Permission, Role, Sealer, serve};
 pub use veilmatch_template::{
@@ -47,6 +46,9 @@ pub use {
     veilmatch_kernels::Backend,
     veilmatch_service::{Worker, serve_with_python},
 };
+
+/// The newest version of a gallery's manifest that this release reads.
+pub const FORMAT_VERSION: u32 = veilmatch_base::format::MANIFEST.current;
 
 pub use self::gallery::Gallery;
 

@@ -12,7 +12,7 @@ use std::time::Duration;
 use parking_lot::{Mutex, RwLock};
 use veilmatch_base::{Result, bail, ensure, interrupt};
 use veilmatch_gallery::Access;
-use veilmatch_kernels::system::{Process, Uninherited};
+use veilmatch_os::{Process, Uninherited};
 use veilmatch_store::files::{self, At};
 
 /// Held by the one who is changing the gallery.

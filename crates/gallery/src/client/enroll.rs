@@ -3,16 +3,17 @@
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
+use veilmatch_base::ids::Ids;
 use veilmatch_base::{Error, ErrorKind, Meter, Nonce, Phase, Result, ensure, interrupt};
-use veilmatch_kernels::system::Process;
+use veilmatch_os::Process;
 use veilmatch_template::{Bound, Entry};
 
 use super::call::unexpected;
 use super::split::{split, split_trusted};
 use super::{Access, Client};
+use crate::State;
 use crate::guarded::is_guarded;
 use crate::messages::{Existing, Facts, Operation, max_rows};
-use crate::{Ids, State};
 
 /// How long a change waits for servers that are busy with another.
 const PATIENCE: Duration = Duration::from_secs(600);

@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use veilmatch_base::codec::Digest;
+use veilmatch_base::ids::Ids;
 use veilmatch_base::{ErrorKind, Frame, Nonce, Result};
 use veilmatch_template::Spec;
 
@@ -19,7 +20,7 @@ use self::roster::Roster;
 pub use self::search::{Costs, Identified, Verified};
 pub use self::split::{Shares, note_binding, split, split_probe, split_trusted};
 use crate::messages::{Facts, MAX_IDS, Operation, probes_in_pass};
-use crate::{Ids, Setup, State};
+use crate::{Setup, State};
 
 /// The right to make some kind of request. Servers that are shared over a network keep order
 /// themselves, and their clients' locks do nothing.

@@ -4,12 +4,13 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use veilmatch_base::Result;
+use veilmatch_base::ids::Ids;
 
 use super::Client;
 use super::call::{Answer, unexpected};
 use crate::layout::Layout;
 use crate::messages::{Facts, Known};
-use crate::{Ids, Run, State};
+use crate::{Run, State};
 
 /// The ids of one state of the gallery.
 #[derive(Default)]

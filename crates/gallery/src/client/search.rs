@@ -1,12 +1,12 @@
 //! Asking who a probe is, and whether it is somebody.
 
+use veilmatch_base::ids::IdFault;
 use veilmatch_base::{Compute, Cost, Meter, Phase, Result};
 use veilmatch_template::Entry;
 
 use super::Client;
 use super::call::{Answer, unexpected};
 use super::split::split;
-use crate::IdFault;
 use crate::circuit::Opened;
 use crate::guarded::{as_share, pads};
 use crate::messages::{Facts, Known, Operation};

@@ -6,15 +6,16 @@
 
 use std::ops::Range;
 
+use veilmatch_base::ids::Ids;
 use veilmatch_base::{Meter, Phase, Result};
 use veilmatch_template::{Entry, reference};
 
 use super::Enrollment;
 use super::split::split;
+use crate::State;
 use crate::circuit::Opened;
 use crate::messages::{Existing, Operation};
 use crate::query::Reveal;
-use crate::{Ids, State};
 
 impl Enrollment {
     /// [`Self::add`] for those who match nobody of another id, in the gallery or earlier in this

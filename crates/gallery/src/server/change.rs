@@ -9,6 +9,7 @@ use std::collections::HashSet;
 use std::ops::Range;
 
 use veilmatch_base::codec::digest;
+use veilmatch_base::ids::Ids;
 use veilmatch_base::{Nonce, Result, Secret, bail, ensure};
 use veilmatch_kernels::{Backend, Word};
 use veilmatch_mpc::{Side, share};
@@ -24,7 +25,7 @@ use crate::messages::{
 };
 use crate::shape::Shape;
 use crate::storage::check_agreement;
-use crate::{Change, Ids, Reading, Run, State};
+use crate::{Change, Reading, Run, State};
 
 /// Templates that are in the store, but not yet in the gallery.
 pub struct Staging {

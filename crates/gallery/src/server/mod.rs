@@ -20,6 +20,7 @@ use std::sync::atomic::AtomicU64;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use veilmatch_base::codec::{Digest, digest};
+use veilmatch_base::ids::{IdFault, Ids};
 use veilmatch_base::{
     Channel, Compute, Cost, Error, Frame, Link, Meter, Nonce, Party, Phase, Result, Route, ensure,
 };
@@ -41,7 +42,7 @@ use crate::record::RecordFormat;
 use crate::setup::in_ring;
 use crate::shards::Shards;
 use crate::sweep::Sweeps;
-use crate::{IdFault, Ids, Setup, State, Store, Workers};
+use crate::{Setup, State, Store, Workers};
 
 /// Holds one share of every template, and learns no template, probe, score or result.
 ///

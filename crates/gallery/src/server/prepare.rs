@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use veilmatch_base::{Cost, Nonce, Phase, Result, bail};
 use veilmatch_kernels::Word;
-use veilmatch_kernels::system::physical_memory;
+use veilmatch_os::physical_memory;
 
 use super::Server;
 use super::scan::View;

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use veilmatch_base::ids::Ids;
 use veilmatch_base::{Nonce, Phase, Result, ensure};
 use veilmatch_mpc::Side;
 use veilmatch_mpc::gates::Comparison;
@@ -16,7 +17,7 @@ use crate::messages::{Facts, Known, MatchShares, Terms, max_probes};
 use crate::owners::Owners;
 use crate::query::{Plan, Query, Reveal};
 use crate::storage::check_agreement;
-use crate::{Ids, Reading, State};
+use crate::{Reading, State};
 
 impl Server {
     pub(super) async fn identify(

@@ -9,8 +9,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use veilmatch_base::codec::Digest;
 use veilmatch_base::{Cost, Nonce, Secret};
-use veilmatch_kernels::system::Process;
 use veilmatch_mpc::Seed;
+use veilmatch_os::Process;
 
 use veilmatch_mpc::gates::Tape;
 

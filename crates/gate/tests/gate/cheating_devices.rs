@@ -202,7 +202,7 @@ fn every_answer_is_refused_if_cut_short_lengthened_or_missing() {
     let faults: [(Fault, _, _); 4] = [
         (|it| Ok(it[..it.len() - 1].into()), ErrorKind::Protocol, "cut short"),
         (|it| Ok([it, vec![0]].concat()), ErrorKind::Protocol, "too long"),
-        (|it| Ok([&[2], &it[1..]].concat()), ErrorKind::Protocol, "another version"),
+        (|it| Ok([&[0], &it[1..]].concat()), ErrorKind::Protocol, "upgrade veilmatch on the peer"),
         (|_| Err(Error::new(ErrorKind::Unavailable, "gone")), ErrorKind::Unavailable, "gone"),
     ];
     for (protocol, answers) in PROTOCOLS.into_iter().zip([3, 3, 6]) {

@@ -46,7 +46,7 @@ fn the_bounds_on_the_norm_are_exact() {
     let scene = Scene::new(euclidean());
     let norms = scene.scheme.realm.probe_norms();
     let of_square = |square: u64| {
-        let rest = |first: u64| veilmatch_login::witness::squares(square - first * first);
+        let rest = |first: u64| veilmatch_template::squares(square - first * first);
         let fits = |&first: &u64| rest(first)[DIM - 1..].iter().all(|&root| root == 0);
         let first = (0..=square.isqrt()).rev().find(fits).unwrap();
         let integers = [&[first], &rest(first)[..DIM - 1]].concat();

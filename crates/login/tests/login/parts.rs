@@ -7,9 +7,8 @@ use veilmatch_login::curve::{G1Affine, G2Affine, Point, Scalar, Stream, signed};
 use veilmatch_login::table::{MAX_BOUND, Table, sort};
 use veilmatch_login::target::Target;
 use veilmatch_login::wire::{Request, max_request_bytes};
-use veilmatch_login::witness::squares;
 use veilmatch_login::{Realm, Scheme};
-use veilmatch_template::{Metric, Spec};
+use veilmatch_template::{Metric, Spec, squares};
 
 use crate::scene::*;
 

@@ -1,6 +1,5 @@
 //! An enrolled person, and a thief who has their device and sends what it likes.
 
-use aws_lc_rs::signature::KeyPair;
 use ff::Field;
 use group::Curve;
 use veilmatch_base::{Result, random};
@@ -10,8 +9,9 @@ use veilmatch_login::proof::Statement;
 use veilmatch_login::table::Table;
 use veilmatch_login::target::Target;
 use veilmatch_login::wire::{self, Head, Nonce, Request, Step};
-use veilmatch_login::witness::{SQUARES, Witness};
+use veilmatch_login::witness::Witness;
 use veilmatch_login::{Key, Norms, Pending, Realm, Record, Scheme, Secrets, Verifier};
+use veilmatch_template::SQUARES;
 use veilmatch_template::{Metric, Spec};
 use zeroize::Zeroizing;
 
@@ -117,7 +117,8 @@ impl Scene {
         }
         let encrypted = &Encrypted::<P>::new(scheme, plaintext, key).unwrap();
         encrypted.write(&mut body);
-        let context = head(step, nonce).context(self.key.secrets().signer.public_key().as_ref());
+        let context =
+            head(step, nonce).context(self.key.secrets().signer.verifying_key().as_bytes());
         let statement = Statement { scheme, context, mask_commitment, encrypted };
         statement.prove(witness, secrets, key).unwrap().write(&mut body);
         body

@@ -2,8 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
+use veilmatch_base::ids::IdFault;
 use veilmatch_base::{Result, ensure};
-use veilmatch_gallery::{IdFault, Reveal};
+use veilmatch_gallery::Reveal;
 use veilmatch_store::files::fill_folder;
 
 use crate::config::{Config, LEDGER};

@@ -15,14 +15,15 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::OnceCell;
 use tokio::task::JoinSet;
-use veilmatch_base::{Error, ErrorKind, Frame, Result, bail, codec, ensure};
+use veilmatch_base::wire::{read_whole, write};
+use veilmatch_base::{Error, ErrorKind, Frame, Result, bail, ensure};
 use veilmatch_gallery::{Run, Workers};
 use veilmatch_store::Manifest;
 
 pub use self::supervisor::Leash;
 use self::supervisor::{Card, Mandate};
 pub use self::worker::Worker;
-use self::worker::{CHARTER, Charter, HELD, TASK};
+use self::worker::{CHARTER, Charter, HELD, Held, Keep, TASK};
 use crate::config::{Config, DATA};
 use crate::deployment::{Address, Deployment};
 use crate::endpoint::Endpoint;
@@ -36,7 +37,7 @@ pub struct Cluster(Arc<Inner>);
 struct Inner {
     identity: Arc<Identity>,
     mandate: Mandate,
-    /// A packed [`Charter`].
+    /// The [`Charter`], as a message.
     charter: Bytes,
     min_workers: usize,
     /// The last that were all up, whose connections outlast another's restart.
@@ -82,7 +83,7 @@ impl Cluster {
         Ok(Self(Arc::new(Inner {
             identity,
             mandate,
-            charter: codec::pack(&charter).into(),
+            charter: write(&[], &charter).into(),
             min_workers: config.min_workers as usize,
             known: Mutex::default(),
             roster: Mutex::new(Err(Error::new(ErrorKind::Unavailable, "it is starting"))),
@@ -122,12 +123,13 @@ impl Cluster {
     }
 
     async fn count(&self, roster: &Roster, kept: Option<&[Run]>) -> Vec<Result<u64>> {
-        let body = Bytes::from(codec::pack(&kept));
+        let body = Bytes::from(write(&[], &Keep(kept.map(<[Run]>::to_vec))));
         let call = |line: &Arc<Line>| {
             let (line, charter, body) = (line.clone(), self.0.charter.clone(), body.clone());
             async move {
                 line.greet(&charter).await?;
-                codec::unpack(&line.post(HELD, body).await?, "a worker's reply")
+                let reply = line.post(HELD, body).await?;
+                read_whole(&reply, &[], "a worker", "its party").map(|Held(bytes)| bytes)
             }
         };
         roster.0.iter().map(call).collect::<JoinSet<_>>().join_all().await

@@ -11,7 +11,8 @@ use rustls::pki_types::CertificateDer;
 use serde::{Deserialize, Serialize};
 use tokio::net::TcpListener;
 use tokio::runtime::{self, Runtime};
-use veilmatch_base::{Compute, Error, ErrorKind, Result, bail, codec, ensure};
+use veilmatch_base::wire::{read_whole, write};
+use veilmatch_base::{Compute, Error, ErrorKind, Result, bail, ensure, tags};
 use veilmatch_gallery::{DealerKey, Run, Setup, Shard, Side};
 use veilmatch_store::{Database, ServerStore};
 
@@ -33,6 +34,16 @@ pub enum Charter {
     Server(Setup, Side, Database),
     Dealer(Setup, DealerKey),
 }
+
+/// Asks how much a worker holds, after it has dropped all but these runs, if any are given.
+#[derive(Serialize, Deserialize)]
+pub struct Keep(pub Option<Vec<Run>>);
+
+/// The answer, in bytes.
+#[derive(Serialize, Deserialize)]
+pub struct Held(pub u64);
+
+tags!(Charter = 3, Keep = 4, Held = 5);
 
 /// One worker of a sharded party. It listens until it is dropped.
 pub struct Worker {
@@ -112,7 +123,7 @@ impl Desk {
 async fn charter(State(desk): State<Arc<Desk>>, request: Request) -> Result<(), Refusal> {
     let body = desk.read(request).await?;
     let open = move || {
-        let shard = match codec::unpack(&body, "a worker's charter")? {
+        let shard = match read_whole(&body, &[], "its party", "a worker")? {
             Charter::Server(setup, side, database) => {
                 let store = Box::new(ServerStore::reader(&database, &setup, side)?);
                 Shard::of_server(setup, side, store)
@@ -132,13 +143,12 @@ async fn task(State(desk): State<Arc<Desk>>, request: Request) -> Result<Bytes, 
     Ok(host::blocking(answer).await?)
 }
 
-/// The bytes that it holds, after dropping all but the runs in the body, if that has any.
 async fn held(State(desk): State<Arc<Desk>>, request: Request) -> Result<Bytes, Refusal> {
     let body = desk.read(request).await?;
     let answer = move || {
-        let (shard, kept): (_, Option<Vec<Run>>) = (desk.shard()?, codec::unpack(&body, "runs")?);
+        let (shard, Keep(kept)) = (desk.shard()?, read_whole(&body, &[], "its party", "a worker")?);
         kept.map(|runs| shard.keep(runs)).transpose()?;
-        Ok(codec::pack(&shard.held_bytes()).into())
+        Ok(write(&[], &Held(shard.held_bytes())).into())
     };
     Ok(host::blocking(answer).await?)
 }

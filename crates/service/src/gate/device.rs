@@ -24,7 +24,6 @@ use crate::clock::now;
 use crate::tls::{self, Identity};
 use crate::{keyfile, text};
 
-const KIND: &str = "a gate device's key";
 const PROVIDER_TIMEOUT: Duration = Duration::from_secs(110);
 /// Between looks at the stock of circuits, and after a failure to fill it.
 const RESTOCK: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(30)];
@@ -47,6 +46,14 @@ struct Stored {
     identity: Zeroizing<String>,
     keys: DeviceKeys,
     credential: Signed<Credential>,
+}
+
+impl keyfile::Contents for Stored {
+    const KIND: &str = "a gate device's key";
+
+    fn version(&self) -> u32 {
+        self.office.terms.spec().format_version()
+    }
 }
 
 impl Device {
@@ -75,13 +82,13 @@ impl Device {
         let Shown(credential) = read(&answer)?;
         office.terms.open(&credential)?;
         let stored = Stored { office: office.clone(), identity, keys, credential };
-        file.map(|file| keyfile::create(file, KIND, &stored)).transpose()?;
+        file.map(|file| keyfile::create(file, &stored)).transpose()?;
         Ok((Self::start(stored)?, cost, provider.far_cost()))
     }
 
     /// The device whose key is in this file.
     pub fn open(file: &Path) -> Result<Self> {
-        Self::start(keyfile::read(file, KIND)?).map_err(|cause| text::invalid(file, cause))
+        Self::start(keyfile::read(file)?).map_err(|cause| text::invalid(file, cause))
     }
 
     fn start(Stored { office, identity, keys, credential }: Stored) -> Result<Self> {

@@ -16,7 +16,6 @@ use crate::endpoint::Endpoint;
 use crate::keyfile;
 use crate::tls::{self, Identity};
 
-const INVITATION: &str = "an invitation to gate mode";
 /// A million revoked credentials.
 const MAX_REPLY_BYTES: usize = 17 << 20;
 
@@ -114,14 +113,22 @@ pub struct Invitation {
     pub(super) token: Nonce,
 }
 
+impl keyfile::Contents for Invitation {
+    const KIND: &str = "an invitation to gate mode";
+
+    fn version(&self) -> u32 {
+        self.office.terms.spec().format_version()
+    }
+}
+
 impl Invitation {
     /// Reads one. It says whom the device will trust, so it must come by a trusted way.
     pub fn open(path: &Path) -> Result<Self> {
-        keyfile::read(path, INVITATION)
+        keyfile::read(path)
     }
 
     pub(super) fn save(&self, path: &Path) -> Result<()> {
-        keyfile::create(path, INVITATION, self)
+        keyfile::create(path, self)
     }
 
     /// The provider's.

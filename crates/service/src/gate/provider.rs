@@ -8,12 +8,13 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use veilmatch_base::codec::{self, Digest};
+use veilmatch_base::ids::IdFault;
+use veilmatch_base::wire::{WIRE_VERSION, strip_version};
 use veilmatch_base::{Nonce, Result, Seed, bail, ensure};
-use veilmatch_gallery::IdFault;
 use veilmatch_gate::circuit::Garbling;
 use veilmatch_gate::messages::{Choices, Shown, is, read, write};
 use veilmatch_gate::{DEFAULT_KEY_BITS, Dealing, Issuer, Pass, Protocol, Terms, proof};
-use veilmatch_kernels::system::Process;
+use veilmatch_os::Process;
 use veilmatch_store::files::fill_folder;
 use veilmatch_template::{Metric, Spec};
 use zeroize::Zeroizing;
@@ -29,7 +30,6 @@ use crate::tls::{self, Identity};
 /// The circuits that a device may have in stock.
 pub const MAX_PREPARED: usize = 32;
 
-const KIND: &str = "a gate provider's key";
 const KEY: &str = "provider.key";
 const REGISTER: &str = "register.db";
 const HOUR: i64 = 3600;
@@ -79,6 +79,14 @@ struct Keys {
     office: Office,
 }
 
+impl keyfile::Contents for Keys {
+    const KIND: &str = "a gate provider's key";
+
+    fn version(&self) -> u32 {
+        self.office.terms.spec().format_version()
+    }
+}
+
 /// One device's circuits, by their tickets.
 #[derive(Default)]
 struct Shelf {
@@ -111,7 +119,7 @@ impl Provider {
             None => Register::create(None)?,
             Some(folder) => fill_folder(folder, || {
                 let register = Register::create(Some(absolute(folder, REGISTER)))?;
-                keyfile::create(&folder.join(KEY), KIND, &keys).map(|()| register)
+                keyfile::create(&folder.join(KEY), &keys).map(|()| register)
             })?,
         };
         Ok(Self::start(keys, register))
@@ -119,7 +127,7 @@ impl Provider {
 
     /// The provider in this folder.
     pub fn open(folder: &Path) -> Result<Self> {
-        let keys = keyfile::read(&folder.join(KEY), KIND)?;
+        let keys = keyfile::read(&folder.join(KEY))?;
         let register = Register::open(&absolute(folder, REGISTER))?;
         Ok(Self::start(keys, register))
     }
@@ -278,6 +286,7 @@ impl Desk for Provider {
     }
 
     fn answer(&self, caller: Digest, conversation: Nonce, request: &[u8]) -> Result<Vec<u8>> {
+        strip_version(request, WIRE_VERSION, "the device or terminal", "the provider")?;
         if is::<Apply>(request) {
             self.enroll(caller, conversation, request)
         } else if is::<Ask>(request) {

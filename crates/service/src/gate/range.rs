@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use veilmatch_base::{Error, ErrorKind, Result, Secret, ensure};
 use veilmatch_gate::{Decision, Protocol};
-use veilmatch_kernels::system::Process;
+use veilmatch_os::Process;
 use veilmatch_template::Entry;
 
 use super::{Device, Terminal};

@@ -9,11 +9,12 @@ use veilmatch_base::{Nonce, Result, bail, ensure};
 use veilmatch_gate::Credential;
 use veilmatch_store::files;
 
-use crate::sqlite::{self, Database, Journal, explain};
+use crate::sqlite::{self, Database, Journal, Migration, explain};
 use crate::text;
 
 const INVITATION_SECONDS: i64 = 7 * 24 * 3600;
 
+const MIGRATIONS: &[Migration] = &[&|db| db.execute_batch(SCHEMA)];
 const SCHEMA: &str = "
     CREATE TABLE invitations (
         token BLOB PRIMARY KEY, account TEXT NOT NULL, replaces INTEGER NOT NULL,
@@ -54,13 +55,15 @@ impl Register {
             Some(path) => files::create_file(&path, &[]).map(|()| Self::at(path))?,
             None => Self(Database::in_memory().map_err(in_memory)?),
         };
-        register.write(|db| sqlite::lay_out(db, SCHEMA))?;
+        register.write(|db| sqlite::migrate(db, MIGRATIONS))?;
         Ok(register)
     }
 
     pub fn open(path: &Path) -> Result<Self> {
         let register = Self::at(path.into());
-        sqlite::expect_readable(path, register.read(sqlite::version)?)?;
+        path.metadata().map_err(|cause| text::invalid(path, cause))?;
+        let upgraded = register.0.with(|db| sqlite::upgrade(db, path, MIGRATIONS));
+        upgraded.map_err(|cause| explain(path.display(), cause))??;
         Ok(register)
     }
 

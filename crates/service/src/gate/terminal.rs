@@ -21,8 +21,6 @@ use crate::endpoint::Endpoint;
 use crate::keyfile;
 use crate::tls::{self, Identity};
 
-const KIND: &str = "a gate terminal's key";
-const NEWS: &str = "a gate terminal's news";
 /// News that brings no revocation is stored this often.
 const STORE_SECONDS: i64 = 300;
 
@@ -56,6 +54,22 @@ struct News {
     standing: Standing,
 }
 
+impl keyfile::Contents for Stored {
+    const KIND: &str = "a gate terminal's key";
+
+    fn version(&self) -> u32 {
+        self.office.terms.spec().format_version()
+    }
+}
+
+impl keyfile::Contents for News {
+    const KIND: &str = "a gate terminal's news";
+
+    fn version(&self) -> u32 {
+        1
+    }
+}
+
 impl Terminal {
     pub(super) fn create(
         office: Office,
@@ -64,13 +78,13 @@ impl Terminal {
         file: Option<&Path>,
     ) -> Result<Self> {
         let stored = Stored { office, name: name.into(), identity };
-        file.map(|file| keyfile::create(file, KIND, &stored)).transpose()?;
+        file.map(|file| keyfile::create(file, &stored)).transpose()?;
         Self::start(stored, file)
     }
 
     /// The terminal whose key is in this file.
     pub fn open(file: &Path) -> Result<Self> {
-        Self::start(keyfile::read(file, KIND)?, Some(file))
+        Self::start(keyfile::read(file)?, Some(file))
     }
 
     fn start(Stored { office, name, identity }: Stored, file: Option<&Path>) -> Result<Self> {
@@ -79,7 +93,7 @@ impl Terminal {
             file.map(|file| std::path::absolute(file.with_added_extension("news")).at(file));
         let news_file = news_file.transpose()?;
         // Without news it must reach the provider, which is the safe side.
-        let news = news_file.as_ref().and_then(|file| keyfile::read(file, NEWS).ok()).map(Arc::new);
+        let news = news_file.as_ref().and_then(|file| keyfile::read(file).ok()).map(Arc::new);
         let (core, identity) =
             (veilmatch_gate::Terminal::new(office.terms.clone()), Identity::parse(&identity)?);
         let (news, refreshing) = (news.into(), Mutex::default());
@@ -128,7 +142,7 @@ impl Terminal {
             standing: Standing { pass, revoked },
         };
         if let Some(file) = news_file.as_ref().filter(|_| due) {
-            keyfile::replace(file, NEWS, &fresh)?;
+            keyfile::replace(file, &fresh)?;
         }
         *self.0.news.lock() = Some(fresh.into());
         Ok(true)

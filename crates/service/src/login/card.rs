@@ -5,7 +5,7 @@ use std::path::Path;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rustls::pki_types::CertificateDer;
 use serde::{Deserialize, Serialize};
-use veilmatch_base::{ErrorKind, Result, codec};
+use veilmatch_base::{ErrorKind, Result, format};
 use veilmatch_login::Realm;
 use veilmatch_template::Spec;
 
@@ -39,16 +39,18 @@ impl Card {
     pub fn read(path: &Path) -> Result<Self> {
         let File { address, spec, certificate } = text::read_toml(path)?;
         let packed = BASE64_STANDARD.decode(spec).unwrap_or_default();
-        let spec = codec::unpack(&packed, path.display()).map_err(|error| match error.kind() {
-            ErrorKind::Corrupt => text::invalid(path, "its spec is damaged"),
-            _ => error,
-        })?;
+        let spec =
+            format::CARD.unpack(&packed, path.display()).map_err(|error| match error.kind() {
+                ErrorKind::Corrupt => text::invalid(path, "its spec is damaged"),
+                _ => error,
+            })?;
         Self::new(address, spec, &certificate).map_err(|cause| text::invalid(path, cause))
     }
 
     /// `certificate` is this card's own, as PEM.
     pub fn write(&self, path: &Path, certificate: String) -> Result<()> {
-        let spec = BASE64_STANDARD.encode(codec::pack(self.realm.spec()));
+        let spec = self.realm.spec();
+        let spec = BASE64_STANDARD.encode(format::CARD.pack(spec.format_version(), spec));
         let file = File { address: self.address.clone(), spec, certificate };
         let comment = "A Veilmatch login server. It is public. Only the address may be changed.";
         text::write_public(path, &text::to_toml(comment, &file))

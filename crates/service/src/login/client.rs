@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use hyper::Method;
 use hyper::header::CONTENT_TYPE;
+use veilmatch_base::ids::IdFault;
 use veilmatch_base::{Cost, Error, ErrorKind, Result, Usage, ensure, interrupt};
-use veilmatch_gallery::IdFault;
-use veilmatch_kernels::system::cpu_time;
 use veilmatch_login::{Carrier, Key, Realm};
+use veilmatch_os::cpu_time;
 use veilmatch_template::Entry;
 
 use super::Server;
@@ -19,7 +19,6 @@ use crate::endpoint::Endpoint;
 use crate::host::BINARY;
 use crate::keyfile;
 
-const KEY: &str = "a login key";
 /// Room for a token whose every character needs escaping.
 const MAX_REPLY_BYTES: usize = 32 << 10;
 /// For how long a connection is used.
@@ -131,14 +130,22 @@ pub fn login(key: &Key, server: &dyn Reach, probe: &[impl Entry], nonce: &str) -
     Ok(Outcome { token: login.token, device: login.cost, server })
 }
 
+impl keyfile::Contents for Key {
+    const KIND: &str = "a login key";
+
+    fn version(&self) -> u32 {
+        self.realm().spec().format_version()
+    }
+}
+
 /// Writes a key to a new file that only its owner may read.
 pub fn save_key(key: &Key, path: &Path) -> Result<()> {
-    keyfile::create(path, KEY, key)
+    keyfile::create(path, key)
 }
 
 /// The key in such a file.
 pub fn open_key(path: &Path) -> Result<Key> {
-    keyfile::read(path, KEY)
+    keyfile::read(path)
 }
 
 impl Remote {

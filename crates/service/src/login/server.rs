@@ -3,8 +3,8 @@
 use std::path::Path;
 use std::time::Duration;
 
+use veilmatch_base::ids::IdFault;
 use veilmatch_base::{Nonce, Result, ensure};
-use veilmatch_gallery::IdFault;
 use veilmatch_login::wire::{self, Request, Signed};
 use veilmatch_login::{Pending, Realm, Verifier};
 use veilmatch_store::files::fill_folder;

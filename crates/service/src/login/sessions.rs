@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use subtle::ConstantTimeEq;
 use veilmatch_base::{Error, ErrorKind, Result, random};
-use veilmatch_kernels::system::{NoFork, Process};
 use veilmatch_login::wire::Nonce;
+use veilmatch_os::{NoFork, Process};
 use zeroize::Zeroizing;
 
 const TAG_BYTES: usize = 16;

@@ -6,18 +6,20 @@ use std::path::{Path, PathBuf};
 
 use rusqlite::{Connection, ErrorCode, OptionalExtension, TransactionBehavior, params};
 use veilmatch_base::codec::{self, Digest};
+use veilmatch_base::format::LOGIN_RECORD;
 use veilmatch_base::{Error, ErrorKind, Result, ensure};
 use veilmatch_login::Record;
 use veilmatch_store::files;
 
 use crate::clock::Window;
-use crate::sqlite::{self, Database, Journal};
+use crate::sqlite::{self, Database, Journal, Migration};
 
 /// How many enrolments one invitation may begin. Each makes the server work.
 const MAX_TRIES: i64 = 5;
 
 /// So that no file keeps a record that was revoked.
 const JOURNAL: Journal = Journal::Rollback;
+const MIGRATIONS: &[Migration] = &[&|db| db.execute_batch(SCHEMA)];
 /// Failures are apart from the large records, so that counting one writes a page or two. `tally`
 /// is drawn whenever their count starts again, which can happen twice in the second that `since` names.
 const SCHEMA: &str = "
@@ -64,7 +66,7 @@ impl Store {
             None => Database::in_memory().map_err(|cause| explain("memory", cause))?,
         });
         store.write(|db| {
-            sqlite::lay_out(db, SCHEMA)?;
+            sqlite::migrate(db, MIGRATIONS)?;
             db.execute("INSERT INTO realm VALUES (?)", [realm]).map(|_| Ok(()))
         })?;
         Ok(store)
@@ -73,9 +75,7 @@ impl Store {
     pub fn open(path: &Path, realm: &Digest) -> Result<Self> {
         let (store, name) = (Self(Database::File(path.into(), JOURNAL)), path.display());
         ensure!(path.is_file(), Corrupt, "{name} is missing; restore it from a backup");
-        let version = store.read(|db| sqlite::version(db))?;
-        ensure!(version != 0, Corrupt, "{name} is empty; restore it from a backup");
-        sqlite::expect_readable(path, version)?;
+        store.read(|db| sqlite::upgrade(db, path, MIGRATIONS))??;
         let own =
             store.read(|db| db.prepare("SELECT 1 FROM realm WHERE digest = ?")?.exists([realm]))?;
         ensure!(own, OutOfSync, "{name} is another server's than the card beside it");
@@ -126,7 +126,7 @@ impl Store {
             }
             let sql = "REPLACE INTO people (id, signer, enrolled) VALUES (?, ?, ?)";
             db.execute(sql, params![id, record.signer, now])?;
-            let packed = codec::pack(&(id, record));
+            let packed = LOGIN_RECORD.pack(1, &(id, record));
             db.execute("REPLACE INTO records VALUES (?, ?)", params![id, &*packed]).map(|_| Ok(()))
         })
     }
@@ -135,7 +135,7 @@ impl Store {
         let sql = "SELECT record FROM records WHERE id = ?";
         let packed: Option<Vec<u8>> =
             self.read(|db| db.query_one(sql, [id], |row| row.get(0)).optional())?;
-        let unpack = |packed: Vec<u8>| match codec::unpack::<(String, Record)>(&packed, id) {
+        let unpack = |packed: Vec<u8>| match LOGIN_RECORD.unpack::<(String, Record)>(&packed, id) {
             Ok((owner, record)) if owner == id => Ok(record),
             _ => Err(Error::new(
                 ErrorKind::Corrupt,

@@ -13,8 +13,9 @@ use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 use utoipa::OpenApi;
 use veilmatch_base::codec::Digest;
+use veilmatch_base::ids::IdFault;
 use veilmatch_base::{Error, ErrorKind, Nonce, Result, bail, ensure};
-use veilmatch_gallery::{IdFault, Incoming};
+use veilmatch_gallery::Incoming;
 
 use super::gallery::{self, Call, Offer};
 use super::links::{self, RUN_HEADER};

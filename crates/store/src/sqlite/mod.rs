@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 use veilmatch_base::{Error, ErrorKind, Result, ensure};
 use veilmatch_gallery::State;
-use veilmatch_kernels::system::{NoFork, Process};
+use veilmatch_os::{NoFork, Process};
 
 use self::tables::{SCHEMA, Transaction};
 use crate::files::{self, At};

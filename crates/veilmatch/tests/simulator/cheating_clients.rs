@@ -6,8 +6,9 @@ use veilmatch::parties::{Client, Nonce};
 use veilmatch::{
     Backend, ErrorKind, Existing, Metric, Precision, Result, Security, Spec, SpecBuilder,
 };
+use veilmatch_base::ids::Ids;
 use veilmatch_gallery::insider::{Shares, Witness};
-use veilmatch_gallery::{Ids, Known, Operation, Query};
+use veilmatch_gallery::{Known, Operation, Query};
 
 use crate::network::*;
 

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use veilmatch::parties::{Nonce, ServerStore, Setup, Side, Store};
 use veilmatch::{Backend, Result};
+use veilmatch_base::ids::Ids;
 use veilmatch_gallery::insider::RecordFormat;
-use veilmatch_gallery::{Change, Ids, Reading, Records, Run, Standing};
+use veilmatch_gallery::{Change, Reading, Records, Run, Standing};
 
 /// Changes all templates' words, which lie end to end.
 pub type Forge = Box<dyn Fn(&mut [u64]) + Send>;

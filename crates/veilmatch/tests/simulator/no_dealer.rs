@@ -6,8 +6,9 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use veilmatch::parties::{Client, Nonce};
 use veilmatch::{Backend, ErrorKind, Existing, Metric, Query, Spec, SpecBuilder};
+use veilmatch_base::ids::Ids;
 use veilmatch_gallery::insider::{Shares, Witness};
-use veilmatch_gallery::{Ids, Known, Operation};
+use veilmatch_gallery::{Known, Operation};
 
 use crate::network::*;
 use crate::views::looks_uniform;

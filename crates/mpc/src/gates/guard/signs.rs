@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use veilmatch_base::{Result, Secret, random};
-use veilmatch_kernels::{Backend, CONTROL_BIT, PayloadTree};
+use veilmatch_kernels::{Backend, CONTROL_BIT, PayloadDpf};
 
 use super::Guard;
 
@@ -18,7 +18,7 @@ pub struct Forest {
 
 /// The trees that are dealt where `len` are needed.
 pub fn padded(len: usize) -> usize {
-    len.next_multiple_of(PayloadTree::GROUP)
+    len.next_multiple_of(PayloadDpf::GROUP)
 }
 
 /// The top one of a value's `bits`.
@@ -44,12 +44,12 @@ impl Guard<'_> {
         let (backend, bits, mut batches) = (self.backend(), bits - 1, Vec::new());
         for start in (0..points.len()).step_by(TREES_PER_HASH) {
             let trees = start..points.len().min(start + TREES_PER_HASH);
-            let len = 16 + trees.len() * PayloadTree::correction_bytes(bits);
+            let len = 16 + trees.len() * PayloadDpf::correction_bytes(bits);
             batches.push(self.publish(len, |out| {
                 let (out, hash_key) = out.split_last_chunk_mut().expect("room was left for it");
                 *hash_key = random();
                 let roots = roots.each_ref().map(|roots| &roots[trees.clone()]);
-                let tree = PayloadTree { bits, hash_key: *hash_key };
+                let tree = PayloadDpf { bits, hash_key: *hash_key };
                 backend.deal_payloads(tree, roots, &points[trees], out);
             })?);
         }
@@ -63,8 +63,8 @@ impl Forest {
         let each = roots.chunks_mut(TREES_PER_HASH).zip(inputs.chunks(TREES_PER_HASH));
         for ((roots, inputs), batch) in each.zip(&self.batches) {
             let (corrections, &hash_key) = batch.split_last_chunk().expect("it was measured");
-            let tree = PayloadTree { bits: self.bits, hash_key };
-            self.backend.walk_payloads(tree, roots, corrections, inputs);
+            let tree = PayloadDpf { bits: self.bits, hash_key };
+            self.backend.evaluate_payloads(tree, roots, corrections, inputs);
         }
     }
 }

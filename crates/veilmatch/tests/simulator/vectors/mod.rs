@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use veilmatch::parties::{Channel, Frame};
-use veilmatch_base::codec;
+use veilmatch_base::format::Format;
 
 /// A line is a frame's head and its body in hex. A body of noise stands as `#` and its length.
 fn recording(name: &str, make: impl FnOnce() -> Vec<Frame>) -> Vec<Frame> {
@@ -50,11 +50,11 @@ fn blank(frame: Frame) -> Frame {
 
 /// The first line of a recording holds what its parties had on disk.
 fn stored(value: &impl Serialize) -> Frame {
-    Frame { head: codec::pack(value).to_vec().into(), body: Default::default() }
+    Frame { head: Format::up_to(1).pack(1, value).to_vec().into(), body: Default::default() }
 }
 
 fn restored<T: DeserializeOwned>(frame: &Frame) -> T {
-    codec::unpack(&frame.head, "the recording").unwrap()
+    Format::up_to(1).unpack(&frame.head, "the recording").unwrap()
 }
 
 /// A message of gate or login mode, which is not in two parts.

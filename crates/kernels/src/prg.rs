@@ -1,4 +1,4 @@
-//! AES-128 in counter mode.
+//! The pseudorandom generator (PRG): AES-128 in counter mode.
 
 use crate::Backend;
 use crate::simd::{IN_FLIGHT, Job, Simd};
@@ -6,18 +6,18 @@ use crate::simd::{IN_FLIGHT, Job, Simd};
 impl Backend {
     /// Fills `out` with the encryptions of the blocks `stream * 2^64 + counter`, counting up from
     /// `first_block`.
-    pub fn keystream(self, key: &[u8; 16], stream: u64, first_block: u64, out: &mut [u8]) {
-        self.run(Keystream { key, start: u128::from(stream) << 64 | u128::from(first_block), out });
+    pub fn prg(self, key: &[u8; 16], stream: u64, first_block: u64, out: &mut [u8]) {
+        self.run(Prg { key, start: u128::from(stream) << 64 | u128::from(first_block), out });
     }
 }
 
-struct Keystream<'a> {
+struct Prg<'a> {
     key: &'a [u8; 16],
     start: u128,
     out: &'a mut [u8],
 }
 
-impl Job for Keystream<'_> {
+impl Job for Prg<'_> {
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
         let cipher = simd.cipher(self.key);

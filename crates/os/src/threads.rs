@@ -8,14 +8,19 @@ use std::sync::Mutex;
 use std::time::Duration;
 use std::{panic, thread};
 
-use rustix::time::{ClockId, clock_gettime};
-
 thread_local!(static DELEGATED: Cell<Duration> = const { Cell::new(Duration::ZERO) });
 
-/// The CPU time of this thread, and of all that [`for_each`] has started for it.
+/// The CPU time of this thread, and of all that [`for_each`] has started for it. It stays
+/// zero on any system but Unix.
 pub fn cpu_time() -> Duration {
-    let own = clock_gettime(ClockId::ThreadCPUTime);
-    Duration::new(own.tv_sec as u64, own.tv_nsec as u32) + DELEGATED.get()
+    #[cfg(unix)]
+    let own = {
+        let time = rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime);
+        Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+    };
+    #[cfg(not(unix))]
+    let own = Duration::ZERO;
+    own + DELEGATED.get()
 }
 
 /// Does every job, on this thread and up to `threads - 1` more, and stops early at an error.

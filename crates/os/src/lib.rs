@@ -1,20 +1,26 @@
-//! Threads, clocks, memory and forks: what needs the operating system directly.
+//! Threads, clocks, memory and forks: what needs the operating system directly. Only Unix has all
+//! of them, and each item says what it does elsewhere.
+//!
+//! This crate is internal to `veilmatch`, and any release may change it.
 
 #![allow(unsafe_code)]
 
+#[cfg_attr(not(unix), path = "no_fork.rs")]
 mod fork;
 mod threads;
 
-pub use fork::{NoFork, Process, Uninherited};
+#[cfg(unix)]
+pub use fork::Uninherited;
+pub use fork::{NoFork, Process};
 pub use threads::{cpu_time, for_each};
 
-/// Has the disk start on what was written to `file`, so that a later sync has less to wait for.
-pub fn start_writeback(file: &std::fs::File) {
+/// Has Linux start on what was written to the file, so that a later sync has less to wait for.
+pub fn start_writeback(_file: &std::fs::File) {
     #[cfg(target_os = "linux")]
     // SAFETY: the descriptor is open, and the call touches no memory. The sync reports any error.
     unsafe {
         libc::sync_file_range(
-            std::os::fd::AsRawFd::as_raw_fd(file),
+            std::os::fd::AsRawFd::as_raw_fd(_file),
             0,
             0,
             libc::SYNC_FILE_RANGE_WRITE,
@@ -32,9 +38,12 @@ pub fn release_free_memory() {
     };
 }
 
-/// The bytes of memory in this machine.
+/// The bytes of memory in this machine, or `u64::MAX` if it does not tell.
 pub fn physical_memory() -> u64 {
+    #[cfg(unix)]
     // SAFETY: `sysconf` has no preconditions.
-    let pages = unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) };
-    u64::try_from(pages).map_or(u64::MAX, |pages| pages * rustix::param::page_size() as u64)
+    if let Ok(pages) = u64::try_from(unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) }) {
+        return pages * rustix::param::page_size() as u64;
+    }
+    u64::MAX
 }

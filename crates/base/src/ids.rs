@@ -1,12 +1,32 @@
 //! The names that users give to people.
 
+use std::borrow::Cow;
 use std::fmt;
 
 use serde::{Deserialize, Serialize, Serializer};
-use veilmatch_base::{Error, ErrorKind, Result};
+use unicode_normalization::{UnicodeNormalization, is_nfc};
+
+use crate::{Error, ErrorKind, Result};
 
 /// The longest id, in bytes of UTF-8.
 pub const MAX_ID_BYTES: usize = 1024;
+
+/// The one spelling under which an id is stored and compared: Unicode's composed form, NFC. macOS
+/// names a folder `José` with a separate accent, and a keyboard gives one letter.
+///
+/// A few scripts grow in that form. An id that would then be too long keeps its spelling.
+pub fn normalize(id: &str) -> Cow<'_, str> {
+    if id.is_ascii() || is_nfc(id) {
+        return id.into();
+    }
+    let composed: String = id.nfc().collect();
+    if composed.len() <= MAX_ID_BYTES { composed.into() } else { id.into() }
+}
+
+/// The [normalized](normalize) spelling of a valid id.
+pub fn parse(id: &str) -> Result<Cow<'_, str>> {
+    IdFault::check(id).map(|()| normalize(id))
+}
 
 /// Why a text cannot be an id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,7 +68,8 @@ impl fmt::Display for IdFault {
     }
 }
 
-/// A list of valid ids, one a line in a single string: a million take one allocation.
+/// A list of valid, [normalized](normalize) ids, one a line in a single string: a million take one
+/// allocation.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Ids {
@@ -70,7 +91,7 @@ impl Ids {
     /// Adds one id.
     pub fn push(&mut self, id: &str) -> Result<(), IdFault> {
         IdFault::of(id).map_or(Ok(()), Err)?;
-        self.lines.extend([id, "\n"]);
+        self.lines.extend([&*normalize(id), "\n"]);
         self.len += 1;
         Ok(())
     }
@@ -108,5 +129,24 @@ impl TryFrom<String> for Ids {
 
     fn try_from(lines: String) -> Result<Self> {
         Self::collect(lines.split_terminator('\n'), 0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn spellings_of_one_name_are_one_id() {
+        let spellings = ["Jos\u{e9}", "Jose\u{301}", "\u{1112}\u{1161}\u{11ab}", "\u{fb01}"];
+        let ids = Ids::collect(spellings, 0).unwrap();
+        assert!(ids.iter().eq(["Jos\u{e9}", "Jos\u{e9}", "\u{d55c}", "\u{fb01}"]));
+    }
+
+    #[test]
+    fn a_valid_id_stays_valid() {
+        assert_eq!(normalize("\u{958}"), "\u{915}\u{93c}");
+        let longest = "\u{958}".repeat(MAX_ID_BYTES / 3);
+        assert_eq!(parse(&longest).unwrap(), longest);
     }
 }

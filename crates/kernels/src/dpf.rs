@@ -1,8 +1,9 @@
-//! Comparison trees, sixteen at a time. [`crate::reference`] explains one.
+//! Distributed point functions (DPFs) that compare, sixteen at a time.
+//! [`crate::reference`] explains one.
 //!
-//! Corrections are interleaved so that a vector holds one level of neighbouring trees: for each
-//! group of sixteen trees (the last may have fewer), for each level and then the leaf, one block
-//! for each tree.
+//! Corrections are interleaved so that a vector holds one level of neighbouring DPFs: for each
+//! group of sixteen DPFs (the last may have fewer), for each level and then the leaf, one block
+//! for each DPF.
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use zeroize::Zeroize;
@@ -10,7 +11,7 @@ use zeroize::Zeroize;
 use crate::Backend;
 use crate::simd::{IN_FLIGHT, Job, Simd};
 
-/// The bit of a node that says whether to apply a correction. A tree's two roots differ in it.
+/// The bit of a node that says whether to apply a correction. A DPF's two roots differ in it.
 pub const CONTROL_BIT: u128 = 1 << 127;
 /// Input bits that are looked up in one 128-bit leaf instead of being walked.
 pub(crate) const LEAF_BITS: u32 = 7;
@@ -19,17 +20,17 @@ const GROUP: usize = 16;
 const LEVEL_BYTES: usize = 16 * GROUP;
 const PREFETCH_BYTES: usize = 8 * LEVEL_BYTES;
 
-/// What a batch of comparison trees has in common.
+/// What a batch of DPF keys has in common.
 #[derive(Clone, Copy)]
-pub struct Tree {
+pub struct Dpf {
     /// Inputs are compared by this many low bits, at most 63.
     pub bits: u32,
     /// The public AES key of the hash.
     pub hash_key: [u8; 16],
 }
 
-impl Tree {
-    /// The size of one tree's corrections, for inputs of `bits` bits.
+impl Dpf {
+    /// The size of one DPF's corrections, for inputs of `bits` bits.
     pub const fn correction_bytes(bits: u32) -> usize {
         16 * (bits.saturating_sub(LEAF_BITS) as usize + 1)
     }
@@ -50,30 +51,30 @@ impl Tree {
 
 impl Backend {
     /// Writes the corrections that make each pair of roots share the function `x < point`.
-    pub fn deal_trees(self, tree: Tree, roots: [&[u128]; 2], points: &[u64], out: &mut [u8]) {
-        assert!(tree.bits < 64 && roots.iter().all(|roots| roots.len() == points.len()));
-        assert_eq!(out.len(), points.len() * Tree::correction_bytes(tree.bits));
-        self.run(Deal { tree, roots, points, out });
+    pub fn deal_dpfs(self, dpf: Dpf, roots: [&[u128]; 2], points: &[u64], out: &mut [u8]) {
+        assert!(dpf.bits < 64 && roots.iter().all(|roots| roots.len() == points.len()));
+        assert_eq!(out.len(), points.len() * Dpf::correction_bytes(dpf.bits));
+        self.run(Deal { dpf, roots, points, out });
     }
 
-    /// One party's share of `input < point` for each tree, packed from the low bit of each byte.
-    pub fn walk_trees(
+    /// One party's share of `input < point` for each DPF, packed from the low bit of each byte.
+    pub fn evaluate_dpfs(
         self,
-        tree: Tree,
+        dpf: Dpf,
         roots: &[u128],
         corrections: &[u8],
         inputs: &[u64],
         out: &mut [u8],
     ) {
-        assert!(tree.bits < 64 && roots.len() == inputs.len());
-        assert_eq!(corrections.len(), inputs.len() * Tree::correction_bytes(tree.bits));
+        assert!(dpf.bits < 64 && roots.len() == inputs.len());
+        assert_eq!(corrections.len(), inputs.len() * Dpf::correction_bytes(dpf.bits));
         assert_eq!(out.len(), inputs.len().div_ceil(8));
-        self.run(Walk { tree, roots, corrections, inputs, out });
+        self.run(Walk { dpf, roots, corrections, inputs, out });
     }
 }
 
 struct Deal<'a> {
-    tree: Tree,
+    dpf: Dpf,
     roots: [&'a [u128]; 2],
     points: &'a [u64],
     out: &'a mut [u8],
@@ -82,8 +83,8 @@ struct Deal<'a> {
 impl Job for Deal<'_> {
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
-        let cipher = simd.cipher(&self.tree.hash_key);
-        let group_bytes = GROUP * Tree::correction_bytes(self.tree.bits);
+        let cipher = simd.cipher(&self.dpf.hash_key);
+        let group_bytes = GROUP * Dpf::correction_bytes(self.dpf.bits);
         let (mut first, mut second) = ([0; GROUP], [0; GROUP]);
         let (mut paths, mut leaves) = ([0; GROUP], [0; GROUP]);
         let mut padded = Vec::new();
@@ -92,7 +93,7 @@ impl Job for Deal<'_> {
             let count = GROUP.min(self.points.len() - group * GROUP);
             for i in 0..count {
                 let index = group * GROUP + i;
-                let (turns, place) = self.tree.split(self.points[index]);
+                let (turns, place) = self.dpf.split(self.points[index]);
                 (first[i], second[i]) = (self.roots[0][index], self.roots[1][index]);
                 paths[i] = u128::from(turns) << 64;
                 leaves[i] = (1 << place) - 1;
@@ -113,7 +114,7 @@ impl Job for Deal<'_> {
     }
 }
 
-/// Deals as many trees of a group as are in flight; `offset` is where they start in each level.
+/// Deals as many DPFs of a group as are in flight; `offset` is where they start in each level.
 #[inline(always)]
 fn deal_lanes<S: Simd>(
     simd: S,
@@ -161,7 +162,7 @@ pub(crate) fn deal_level<S: Simd>(
 }
 
 struct Walk<'a> {
-    tree: Tree,
+    dpf: Dpf,
     roots: &'a [u128],
     corrections: &'a [u8],
     inputs: &'a [u64],
@@ -171,8 +172,8 @@ struct Walk<'a> {
 impl Job for Walk<'_> {
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
-        let cipher = simd.cipher(&self.tree.hash_key);
-        let group_bytes = GROUP * Tree::correction_bytes(self.tree.bits);
+        let cipher = simd.cipher(&self.dpf.hash_key);
+        let group_bytes = GROUP * Dpf::correction_bytes(self.dpf.bits);
         let (mut nodes, mut paths) = ([0; GROUP], [0; GROUP]);
         let mut padded = Vec::new();
 
@@ -189,7 +190,7 @@ impl Job for Walk<'_> {
             }
             for (i, &input) in inputs.iter().enumerate() {
                 nodes[i] = self.roots[group * GROUP + i];
-                paths[i] = u128::from(self.tree.split(input).0) << 64;
+                paths[i] = u128::from(self.dpf.split(input).0) << 64;
             }
             for lane in (0..GROUP).step_by(IN_FLIGHT * S::BLOCKS) {
                 let (nodes, paths) = (&mut nodes[lane..], &mut paths[lane..]);
@@ -199,8 +200,8 @@ impl Job for Walk<'_> {
             let mut shares = 0u16;
             for (i, &input) in inputs.iter().enumerate() {
                 // Each left turn counts the control bits of the nodes before and after it.
-                let (turns, place) = self.tree.split(input);
-                let left_turns = !turns >> 1 >> (63 - self.tree.levels());
+                let (turns, place) = self.dpf.split(input);
+                let left_turns = !turns >> 1 >> (63 - self.dpf.levels());
                 let counted = paths[i] as u64 & (left_turns ^ left_turns << 1);
                 shares |= ((counted.count_ones() as u16 ^ (nodes[i] >> place) as u16) & 1) << i;
             }

@@ -1,0 +1,124 @@
+//! The catalogue's notes as they are stored. The working types may change, and these may only gain
+//! a last variant, with a new version for the values that use it.
+
+use std::ops::Range;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use veilmatch_base::Nonce;
+use veilmatch_base::codec::Digest;
+use veilmatch_gallery as working;
+
+/// A working type that a note can hold.
+pub trait Noted: Sized {
+    /// What is written in its place.
+    type Stored: Serialize + DeserializeOwned;
+
+    /// With the oldest version of the catalogue's format that can express it.
+    fn store(&self) -> (u32, Self::Stored);
+    fn load(stored: Self::Stored) -> Self;
+}
+
+/// Types whose own encoding is the stored one.
+macro_rules! plain {
+    ($($name:ty),*) => {$(
+        impl Noted for $name {
+            type Stored = Self;
+
+            fn store(&self) -> (u32, Self) {
+                (1, Clone::clone(self))
+            }
+
+            fn load(stored: Self) -> Self {
+                stored
+            }
+        }
+    )*};
+}
+plain!(Nonce, (Nonce, working::Side), Vec<Range<u64>>);
+
+#[derive(Serialize, Deserialize)]
+pub struct State {
+    version: u64,
+    history: Digest,
+    next_slot: u64,
+    templates: u64,
+    ids: u64,
+    bound: Bound,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Bound {
+    OfSetup,
+    Replaced { min_similarity: Option<f64>, max_distance: Option<f64>, gallery_size: Option<u64> },
+}
+
+impl Noted for working::State {
+    type Stored = State;
+
+    fn store(&self) -> (u32, State) {
+        let Self { version, history, next_slot, templates, ids, bound } = *self;
+        let (format, bound) = match bound {
+            None => (1, Bound::OfSetup),
+            Some(veilmatch_template::Bound {
+                min_similarity, max_distance, gallery_size, ..
+            }) => (1, Bound::Replaced { min_similarity, max_distance, gallery_size }),
+        };
+        (format, State { version, history, next_slot, templates, ids, bound })
+    }
+
+    fn load(State { version, history, next_slot, templates, ids, bound }: State) -> Self {
+        let bound = match bound {
+            Bound::OfSetup => None,
+            Bound::Replaced { min_similarity, max_distance, gallery_size } => {
+                let mut bound = veilmatch_template::Bound::default();
+                (bound.min_similarity, bound.max_distance) = (min_similarity, max_distance);
+                bound.gallery_size = gallery_size;
+                Some(bound)
+            }
+        };
+        Self { version, history, next_slot, templates, ids, bound }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Change {
+    name: Nonce,
+    next: State,
+    added: Vec<Run>,
+    removed: Vec<Range<u64>>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Run {
+    first_slot: u64,
+    len: u64,
+    batch: Nonce,
+    batch_row: u64,
+}
+
+impl Noted for working::Change {
+    type Stored = Change;
+
+    fn store(&self) -> (u32, Change) {
+        let Self { name, next, added, removed } = self.clone();
+        let run = |working::Run { first_slot, len, batch, batch_row }| Run {
+            first_slot,
+            len,
+            batch,
+            batch_row,
+        };
+        let (format, next) = next.store();
+        (format, Change { name, next, added: added.into_iter().map(run).collect(), removed })
+    }
+
+    fn load(Change { name, next, added, removed }: Change) -> Self {
+        let run = |Run { first_slot, len, batch, batch_row }| working::Run {
+            first_slot,
+            len,
+            batch,
+            batch_row,
+        };
+        Self { name, next: Noted::load(next), added: added.into_iter().map(run).collect(), removed }
+    }
+}
