@@ -71,13 +71,14 @@ class Deployment(Trial):
         """The gallery, as its owner or as the client with this client.toml."""
         return Gallery.open(client or self.client)
 
-    def add_client(self, name, roles, budget=None, servers=SERVERS):
+    def add_client(self, name, roles, budget=None, servers=SERVERS, reveal=None):
         """Makes a credential, registers it with `servers`, and returns its client.toml."""
         folder = self.folder / "clients" / name
         folder.parent.mkdir(exist_ok=True)
         admin.client_init(folder, self.public)
         for server in servers:
-            admin.client_add(self.config(server), folder / "client.crt", name, roles, budget=budget)
+            config, certificate = self.config(server), folder / "client.crt"
+            admin.client_add(config, certificate, name, roles, budget=budget, reveal=reveal)
         return folder / "client.toml"
 
     def identity(self, client):

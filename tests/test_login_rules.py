@@ -260,10 +260,10 @@ def test_a_malformed_message_is_refused_before_it_counts_or_spends_its_nonce(tmp
 def test_a_damaged_or_swapped_record_is_an_error(tmp_path, server, key):
     login.Key.enroll(server, "bob", BOB)
     with closing(sqlite3.connect(tmp_path / "login" / "login.db", isolation_level=None)) as db:
-        records = dict(db.execute("SELECT id, record FROM records"))
+        records = dict(db.execute("SELECT id, record FROM people JOIN records USING (number)"))
         own = records["alice"]
         for record in (records["bob"], own[:500] + bytes([own[500] ^ 1]) + own[501:]):
-            db.execute("UPDATE records SET record = ? WHERE id = 'alice'", [record])
+            db.execute("UPDATE records SET record = ? WHERE number = 1", [record])
             with pytest.raises(veilmatch.CorruptionError, match="enrol them again"):
                 key.login(server, ALICE)
 

@@ -137,7 +137,7 @@ def test_each_role_may_do_its_own_work_and_no_other(service, role, allowed):
                 call()
                 done.add(name)
         assert done == allowed
-        assert gallery.ids() == owner.ids()
+        assert role == "verify" or gallery.ids() == owner.ids()
         assert gallery.info()["templates"] == owner.info()["templates"]
         expected = few * ("enrol" in done) + many * ("import" in done)
         expected += [unchecked] * ("unchecked" in done) + [leaver] * ("remove" not in done)

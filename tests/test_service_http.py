@@ -28,7 +28,7 @@ from serving import (
     sealed,
 )
 from support import SERVERS, enroll, found, sample
-from veilmatch import BusyError, ForbiddenError
+from veilmatch import BusyError, ForbiddenError, admin
 from veilmatch._trial import PARTIES
 
 MAX_BODY_BYTES = 32 << 20
@@ -378,8 +378,9 @@ def test_logs_record_the_work_and_hold_no_secret(tmp_path):
         work = {line["operation"]: line for line in audit[::-1] if line["client"] == "owner"}
         assert work.keys() >= {"enroll", "identify", "verify", "unlock", "remove", "refresh"}
         assert (work["enroll"]["count"], work["identify"]["count"]) == (2, len(PEOPLE))
-        assert work["unlock"]["id"] == "bob"
-        assert [line["id"] for line in audit if line.get("request") == request] == ["alice"]
+        about = {id: list(admin.audit(deployment.config(server), id=id)) for id in PEOPLE}
+        assert [entry.operation for entry in about["bob"]] == ["verify", "unlock"]
+        assert [entry.request for entry in about["alice"]] == [request]
         assert "forbidden" in [line["outcome"] for line in audit if line["client"] == "reader"]
 
     logs = [deployment.log(party).read_text() for party in PARTIES]

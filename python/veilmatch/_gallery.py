@@ -20,7 +20,6 @@ from ._distances import refuse_cosine_distance
 from ._ids import Id, id_faults, id_list, id_text, is_id, require_valid, valid_id
 from ._intake import Intake
 from ._labelling import Refusals
-from ._mix_ups import file_of
 from ._naming import name_rows
 from ._outgrown import bound_warning
 from ._results import Cost, EnrollmentReport, Identification, SealedVerification, Verification
@@ -67,7 +66,7 @@ class Gallery:
     @classmethod
     def open(cls, path: PathName, *, weights: PathName | None = None) -> Self:
         """Opens the embedded gallery in the folder `path`, or a deployed one by its client.toml."""
-        name, chosen = file_of(path, "client"), weights_path(weights)
+        name, chosen = path_name(path), weights_path(weights)
         return cls(_core.Gallery.open(name), name, chosen)
 
     def close(self) -> None:

@@ -1,10 +1,9 @@
 """The device's side of a sealed verification."""
 
 from . import _core
-from ._arguments import PathName, text
+from ._arguments import PathName, path_name, text
 from ._ids import Id, id_text
 from ._intake import Intake
-from ._mix_ups import file_of
 from ._screening import one_row
 from ._sources import Templates
 from ._spec import Spec
@@ -20,7 +19,7 @@ class Sealer:
     __slots__ = ("_handle", "_path", "_spec")
 
     def __init__(self, deployment: PathName) -> None:
-        self._path = file_of(deployment, "deployment")
+        self._path = path_name(deployment)
         self._handle = _core.Sealer(self._path)
         self._spec = Spec._wrap(self._handle.spec)
 

@@ -4,20 +4,25 @@
 compare theirs by another channel know that nobody swapped a public file on its way.
 """
 
+import json
+import math
 import signal
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import datetime
 
 from . import _core
-from ._arguments import PathName, flag, listed, path_name, text, whole_number
-from ._mix_ups import file_of
+from ._arguments import PathName, flag, listed, optional_real, path_name, text, whole_number
+from ._ids import Id, valid_id
 from ._spec import Spec, compiled
 from .errors import UsageError
 
 __all__ = [
+    "AuditEntry",
     "Credential",
+    "audit",
     "backup",
     "client_add",
     "client_init",
@@ -43,13 +48,36 @@ class Credential:
     roles: list[str]
     #: The answers that its searches may ask for.
     reveals: list[str]
-    #: Probes allowed in each window, or None for the `budget` of the server's config.
+    #: Searches and verifications allowed in each window, together; None for the default.
     budget: int | None
     #: Probes charged in its latest window.
     used: int
     revoked: bool
     #: Of the client's certificate.
     fingerprint: str
+    #: How many of the `used` probes were verifications.
+    verified: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class AuditEntry:
+    """One line of a party's audit log."""
+
+    #: In seconds since 1970.
+    time: float
+    #: The name of the credential that asked. An operator and a person's device have none.
+    client: str | None
+    operation: str
+    #: "ok", "match", "no-match", "repeated", "abandoned", or an error's code.
+    outcome: str
+    #: The request's id, which is the same on both servers.
+    request: str | None = None
+    #: How many probes, templates or ids.
+    count: int | None = None
+    #: Whom it was about, as hashes under this party's own key.
+    id_hashes: list[str] = field(default_factory=list)
+    #: What an operator acted on.
+    detail: str | None = None
 
 
 def deploy(
@@ -74,7 +102,7 @@ def deploy(
 
 def serve(config: PathName) -> None:
     """Runs one party, logging to stderr, until SIGTERM or SIGINT. Give it a process of its own."""
-    path = file_of(config, "config")
+    path = path_name(config)
     with _no_keyboard_interrupt():
         _core.serve(path)
 
@@ -97,29 +125,29 @@ def party_found(
     If `spec` has no dealer, either server does this with the other's card, and has then joined.
     Writes the public deployment.toml beside `config`, and returns its fingerprint.
     """
-    paths: list[PathName] = [file_of(card, "card") for card in listed(cards, "cards")]
+    paths: list[PathName] = [path_name(card) for card in listed(cards, "cards")]
     secret = flag(secret_bound, "secret_bound")
-    return _core.party_found(file_of(config, "config"), paths, compiled(spec), secret)
+    return _core.party_found(path_name(config), paths, compiled(spec), secret)
 
 
 def party_join(config: PathName, deployment: PathName) -> str:
     """As a server, joins the founder's deployment.toml. Returns its fingerprint."""
-    return _core.party_join(file_of(config, "config"), file_of(deployment, "deployment"))
+    return _core.party_join(path_name(config), path_name(deployment))
 
 
 def party_rekey(config: PathName) -> str:
     """Gives a stopped party new keys and a new card. Returns the deployment's new fingerprint."""
-    return _core.party_rekey(file_of(config, "config"))
+    return _core.party_rekey(path_name(config))
 
 
 def trust(file: PathName, card: PathName) -> str:
     """Puts a party's new card in a deployment.toml or client.toml. Returns the new fingerprint."""
-    return _core.trust(file_of(file, "deployment", "client"), file_of(card, "card"))
+    return _core.trust(path_name(file), path_name(card))
 
 
 def client_init(folder: PathName, deployment: PathName) -> str:
     """Writes a secret client.toml and a public client.crt. Returns the deployment's fingerprint."""
-    return _core.client_init(path_name(folder), file_of(deployment, "deployment"))
+    return _core.client_init(path_name(folder), path_name(deployment))
 
 
 def client_add(
@@ -133,9 +161,10 @@ def client_add(
 ) -> None:
     """Registers a client.crt with one server, at once. A client needs both servers to do so.
 
-    The roles are "query", "verify", "enrol", "import" and "admin". `budget` is the probes in each
-    window, in place of the one in the server's config. `reveal` is the answers that its searches
-    may ask for, if not all. The same certificate and name again change all three.
+    The roles are "query", "verify", "enrol", "import" and "admin". `budget` caps its searches and
+    verifications together, in each window. Without one, here or in the server's config, it has
+    1,000 searches and 100,000 verifications, or as an admin 100,000 in all. `reveal` is the answers
+    that its searches may ask for, if not all. The same certificate and name again change all three.
     """
     granted = [text(role, "a role") for role in listed(roles, "roles")]
     if budget is not None and (budget := whole_number(budget, "budget", UsageError)) < 0:
@@ -144,8 +173,8 @@ def client_add(
         None if reveal is None else [text(each, "reveal") for each in listed(reveal, "reveal")]
     )
     _core.client_add(
-        file_of(config, "config"),
-        file_of(certificate, "certificate"),
+        path_name(config),
+        path_name(certificate),
         text(name, "name"),
         granted,
         budget,
@@ -155,12 +184,28 @@ def client_add(
 
 def client_revoke(config: PathName, name: str) -> None:
     """Makes one server refuse a client from now on."""
-    _core.client_revoke(file_of(config, "config"), text(name, "name"))
+    _core.client_revoke(path_name(config), text(name, "name"))
 
 
 def client_list(config: PathName) -> list[Credential]:
     """Every client that one server has registered, including those revoked."""
-    return [Credential(**fields) for fields in _core.client_list(file_of(config, "config"))]
+    return [Credential(**fields) for fields in _core.client_list(path_name(config))]
+
+
+def audit(
+    config: PathName, *, id: Id | None = None, since: datetime | float | None = None
+) -> Iterator[AuditEntry]:
+    """A party's audit log, oldest first. The party may be running.
+
+    `config` may also be the folder of a login server or of a gate's provider. With `id`, which need
+    not be enrolled any more, only the entries about it. `since` is a time, or seconds since 1970.
+    """
+    start = since.timestamp() if isinstance(since, datetime) else since
+    start = optional_real(start, "since", UsageError)
+    if start is not None and math.isnan(start):
+        raise UsageError("since must be a time, not nan")
+    lines = _core.audit(path_name(config), None if id is None else valid_id(id), start)
+    return (AuditEntry(**json.loads(line)) for line in lines)
 
 
 def backup(config: PathName, out: PathName) -> int | None:
@@ -168,7 +213,7 @@ def backup(config: PathName, out: PathName) -> int | None:
 
     Returns the version of the gallery in the copy, or None for the dealer.
     """
-    return _core.backup(file_of(config, "config"), path_name(out))
+    return _core.backup(path_name(config), path_name(out))
 
 
 def restore(config: PathName, backup: PathName) -> int | None:
@@ -176,7 +221,7 @@ def restore(config: PathName, backup: PathName) -> int | None:
 
     Returns the version, or None for the dealer. Both servers must be restored to the same one.
     """
-    return _core.restore(file_of(config, "config"), path_name(backup))
+    return _core.restore(path_name(config), path_name(backup))
 
 
 def move(config: PathName, to: str, *, keep_database: bool = False) -> int:
@@ -186,7 +231,7 @@ def move(config: PathName, to: str, *, keep_database: bool = False) -> int:
     store is deleted once the new has been verified. If this is cut short, call it again.
     With `keep_database`, what the database holds already stays, and the folder's store goes.
     """
-    path, keep = file_of(config, "config"), flag(keep_database, "keep_database")
+    path, keep = path_name(config), flag(keep_database, "keep_database")
     if text(to, "to") == "postgresql":
         return _core.move_to_postgresql(path, keep)
     if to != "sqlite":

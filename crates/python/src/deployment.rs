@@ -1,10 +1,10 @@
 //! Running and administering the parties of a deployment, and sealing probes for it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
-use veilmatch::{Permission, Reveal, admin};
+use veilmatch::{AuditEntries, Permission, Reveal, admin, gate, login};
 
 use crate::convert::{Rows, detached, with_entries};
 use crate::spec::Spec;
@@ -135,6 +135,7 @@ fn client_list(py: Python<'_>, config: PathBuf) -> PyResult<Vec<Bound<'_, PyDict
         )?;
         entry.set_item("budget", client.budget)?;
         entry.set_item("used", client.used)?;
+        entry.set_item("verified", client.verified)?;
         entry.set_item("revoked", client.revoked)?;
         entry.set_item("fingerprint", client.fingerprint)?;
         Ok(entry)
@@ -162,11 +163,45 @@ fn move_to_sqlite(py: Python, config: PathBuf) -> PyResult<u64> {
     detached(py, || admin::move_to_sqlite(&config))
 }
 
+/// An audit log's entries, each as its JSON.
+#[pyclass(module = "veilmatch._core")]
+struct AuditLines(AuditEntries);
+
+#[pymethods]
+impl AuditLines {
+    fn __iter__(own: PyRef<Self>) -> PyRef<Self> {
+        own
+    }
+
+    fn __next__(&mut self, py: Python) -> PyResult<Option<String>> {
+        detached(py, || Ok(self.0.next().transpose()?.map(|entry| entry.line())))
+    }
+}
+
+/// `place` is a party's config, or the folder of a login server or a gate's provider.
+#[pyfunction]
+#[pyo3(signature = (place, id, since))]
+fn audit(py: Python, place: PathBuf, id: Option<&str>, since: Option<f64>) -> PyResult<AuditLines> {
+    let folder: &Path = &if place.is_file() { place.with_file_name(".") } else { place.clone() };
+    let entries = detached(py, || {
+        if folder.join("login.db").exists() {
+            login::Server::open(folder)?.audit(id, since)
+        } else if folder.join("provider.key").exists() {
+            gate::Provider::open(folder)?.audit(id, since)
+        } else {
+            admin::audit(&place, id, since)
+        }
+    });
+    entries.map(AuditLines)
+}
+
 pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     macro_rules! add {
         ($($function:ident),*) => { $(module.add_function(wrap_pyfunction!($function, module)?)?;)* };
     }
     add!(serve, deploy, party_init, party_found, party_join, party_rekey, trust, backup, restore);
     add!(client_init, client_add, client_revoke, client_list, move_to_postgresql, move_to_sqlite);
+    add!(audit);
+    module.add_class::<AuditLines>()?;
     module.add_class::<Sealer>()
 }

@@ -12,7 +12,7 @@ use veilmatch_store::{Database, Home};
 use veilmatch_template::Spec;
 
 use crate::deployment::Address;
-use crate::text;
+use crate::{FileKind, text};
 
 pub const CONFIG: &str = "config.toml";
 pub const DEPLOYMENT: &str = "deployment.toml";
@@ -20,7 +20,6 @@ pub const IDENTITY: &str = "identity.pem";
 pub const SEAL_KEY: &str = "seal.key";
 pub const DATA: &str = "data";
 pub const LEDGER: &str = "ledger.db";
-pub const AUDIT_LOG: &str = "audit.log";
 
 /// One of the three parties that an operator can run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -98,6 +97,7 @@ macro_rules! config {
             database: Option<String>,
             database_password_file: Option<PathBuf>,
             database_ca_file: Option<PathBuf>,
+            budget: Option<Count<0, 1_000_000_000_000>>,
             $($name: Option<Count<$least, $most>>,)*
         }
 
@@ -112,6 +112,8 @@ macro_rules! config {
             database: Option<String>,
             database_password_file: Option<PathBuf>,
             database_ca_file: Option<PathBuf>,
+            /// Probes of any kind for each client in each window, in place of the default budgets.
+            pub budget: Option<u64>,
             $(#[doc = $doc] pub $name: u64,)*
         }
 
@@ -120,7 +122,7 @@ macro_rules! config {
                 if path.is_dir() {
                     return Err(text::invalid(path, format_args!("it is a folder; give its {CONFIG}")));
                 }
-                let file: File = text::read_toml(path)?;
+                let file: File = FileKind::Config.read(path)?;
                 if file.role == Role::Dealer && file.database.is_some() {
                     return Err(text::invalid(path, "the dealer has no store, and so no `database`"));
                 }
@@ -134,12 +136,18 @@ macro_rules! config {
                     database: file.database,
                     database_password_file: file.database_password_file,
                     database_ca_file: file.database_ca_file,
+                    budget: file.budget.map(|Count(count)| count),
                     $($name: file.$name.map_or($default, |Count(count)| count),)*
                 })
             }
         }
 
-        const SETTINGS: &str = concat!($("\n#", $doc, "\n# ", stringify!($name), " = ", $default, "\n",)*);
+        const SETTINGS: &str = concat!(
+            "\n# Searches and verifications together, for each client with no budget of its own. Without",
+            "\n# this, a client has 1,000 searches and 100,000 verifications, and an admin 100,000 in all.",
+            "\n# budget = 1000\n",
+            $("\n#", $doc, "\n# ", stringify!($name), " = ", $default, "\n",)*
+        );
     };
 }
 
@@ -148,9 +156,7 @@ config! {
     stock = 4 in 0..=100_000,
     /// The most that clients can have prepared.
     max_stock = 64 in 0..=100_000,
-    /// Probes for each client in each window, unless its credential has a budget of its own.
-    budget = 100000 in 0..=1_000_000_000_000,
-    /// The length of that window.
+    /// The length of the window in which a client's probes are counted.
     budget_seconds = 86400 in 1..=1_000_000_000_000,
     /// Failed verifications for each id in each window.
     max_failures = 20 in 1..=1_000_000_000_000,

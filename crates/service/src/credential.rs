@@ -64,4 +64,27 @@ pub struct Credential {
     pub revoked: bool,
     /// Probes that it was charged for in its latest window.
     pub used: u64,
+    /// How many of those were verifications.
+    pub verified: u64,
+}
+
+impl Credential {
+    /// What an operator types to give it another budget, and leave the rest as it is.
+    pub(crate) fn budget_command(&self) -> String {
+        let name = match self.name.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c)) {
+            true => self.name.clone(),
+            false => format!("'{}'", self.name.replace('\'', r"'\''")),
+        };
+        let grants = grant_flags(&self.permissions, &self.reveals);
+        let separator = if self.name.starts_with('-') { " --" } else { "" };
+        format!("veilmatch client add --budget N {grants}{separator} CONFIG client.crt {name}")
+    }
+}
+
+/// The flags of `client add` that give these roles and answers.
+pub fn grant_flags(roles: &[Permission], reveals: &[Reveal]) -> String {
+    let named = if Reveal::ALL.iter().all(|all| reveals.contains(all)) { &[] } else { reveals };
+    let roles = roles.iter().map(|role| format!("--role {}", role.name()));
+    let reveals = named.iter().map(|reveal| format!("--reveal {}", reveal.name()));
+    roles.chain(reveals).collect::<Vec<_>>().join(" ")
 }

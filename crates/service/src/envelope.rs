@@ -33,7 +33,7 @@ use veilmatch_template::{Entry, Spec};
 use zeroize::Zeroizing;
 
 use crate::deployment::Deployment;
-use crate::text;
+use crate::{FileKind, text};
 
 const VERSION: u8 = 1;
 const HEADER_BYTES: usize = 1 + 2 * 16 + 2 * 32;
@@ -78,7 +78,7 @@ impl Sealer {
     /// Reads a `deployment.toml`. It must come from a source that the device trusts: whoever
     /// supplies both keys can open the envelope.
     pub fn open(path: &Path) -> Result<Self> {
-        let deployment: Deployment = text::read_toml(path)?;
+        let deployment: Deployment = FileKind::Deployment.read(path)?;
         let ([a, b], setup) = (deployment.servers().map(Clone::clone), deployment.setup);
         let key = |hex: Option<String>| Deserializable::from_bytes(&hex::decode(hex?).ok()?).ok();
         let keys = key(a.seal_key).zip(key(b.seal_key));

@@ -10,6 +10,7 @@
 pub mod admin;
 mod admission;
 mod api;
+mod audit;
 mod clock;
 mod cluster;
 #[allow(missing_docs)]
@@ -22,11 +23,14 @@ pub mod direct;
 mod endpoint;
 #[allow(missing_docs)]
 mod envelope;
+mod file_kind;
 pub mod gate;
 mod host;
+mod id_hash;
 mod keyfile;
 mod ledger;
 mod listener;
+mod lockout;
 pub mod login;
 #[allow(missing_docs)]
 mod remote;
@@ -40,10 +44,12 @@ mod tls;
 mod wire;
 
 pub use admin::parties::deploy;
+pub use audit::{AuditEntries, AuditEntry};
 pub use cluster::Worker;
 pub use config::Role;
 pub use credential::{Credential, Permission};
 pub use envelope::Sealer;
+pub use file_kind::FileKind;
 pub use remote::Remote;
 pub use server::{serve, serve_with_python};
 

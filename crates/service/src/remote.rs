@@ -21,7 +21,7 @@ use crate::dialer::Dialer;
 use crate::endpoint::Endpoint;
 use crate::envelope::Challenge;
 use crate::tls::Identity;
-use crate::{text, wire};
+use crate::{FileKind, text, wire};
 
 const RETRY_SECONDS: u16 = 5;
 /// How long one server's "my peer left" waits for the peer's own account of why.
@@ -59,7 +59,7 @@ struct Shared {
 impl Remote {
     /// Connects as a `client.toml` says.
     pub fn open(path: &Path) -> Result<(Client, Self)> {
-        let file: ClientFile = text::read_toml(path)?;
+        let file: ClientFile = FileKind::Client.read(path)?;
         let identity =
             Identity::parse(&file.identity).map_err(|cause| text::invalid(path, cause))?;
         let [a, b] = file.deployment.servers();

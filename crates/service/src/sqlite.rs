@@ -104,7 +104,22 @@ pub fn upgrade(
     Ok(format.expect_readable(found, path.display()))
 }
 
-fn version(connection: &Connection) -> rusqlite::Result<u32> {
+/// Writes a table again, within the caller's transaction. SQLite overwrites a deleted row, but not the
+/// stale copies of it that it left in pages when it reorganised them. It does overwrite whole pages
+/// that it frees.
+pub fn rewrite(connection: &Connection, table: &str) -> rusqlite::Result<()> {
+    connection.execute_batch(&format!(
+        "CREATE TABLE rewriting AS SELECT * FROM {table}; DELETE FROM {table};
+        INSERT INTO {table} SELECT * FROM rewriting; DROP TABLE rewriting;"
+    ))
+}
+
+/// Empties the write-ahead log, which holds old versions of pages.
+pub fn empty_journal(connection: &Connection) -> rusqlite::Result<()> {
+    connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")
+}
+
+pub fn version(connection: &Connection) -> rusqlite::Result<u32> {
     connection.query_one("PRAGMA user_version", [], |row| row.get(0))
 }
 

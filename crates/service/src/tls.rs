@@ -22,7 +22,7 @@ use veilmatch_base::codec::Digest;
 use veilmatch_base::{Error, ErrorKind, Result};
 use zeroize::Zeroizing;
 
-use crate::text;
+use crate::{FileKind, text};
 
 /// A private key and its certificate.
 pub struct Identity {
@@ -41,8 +41,10 @@ pub fn certificate(pem: &str) -> Result<CertificateDer<'static>> {
     Ok(certificate)
 }
 
-/// The first certificate in a PEM file.
+/// The first certificate in a PEM file. A file that also holds a key is refused, as it should never
+/// have left its owner.
 pub fn read_certificate(path: &Path) -> Result<CertificateDer<'static>> {
+    FileKind::expect(path, &[FileKind::Certificate])?;
     certificate(&text::read(path)?).map_err(|cause| text::invalid(path, cause))
 }
 

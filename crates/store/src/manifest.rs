@@ -1,4 +1,4 @@
-//! The file that says whose folder this is. It never changes.
+//! The file that says whose folder this is.
 
 use std::fs::File;
 use std::io::Read;
@@ -28,9 +28,21 @@ pub enum Manifest {
 impl Manifest {
     /// Creates the party's folder, with this in it.
     pub fn create(&self, folder: &Path) -> Result<()> {
-        let (Self::Server(setup, ..) | Self::Dealer(setup, _)) = self;
         files::create_folder(folder)?;
-        files::create_file(&folder.join(NAME), &MANIFEST.pack(setup.spec.format_version(), self))
+        self.write(&folder.join(NAME))
+    }
+
+    /// Puts this in place of a party's manifest, in one step.
+    pub fn replace(&self, folder: &Path) -> Result<()> {
+        let draft = &folder.join(NAME).with_extension("new");
+        files::erase(draft)?;
+        self.write(draft)?;
+        files::rename(draft, &folder.join(NAME))
+    }
+
+    fn write(&self, path: &Path) -> Result<()> {
+        let (Self::Server(setup, ..) | Self::Dealer(setup, _)) = self;
+        files::create_file(path, &MANIFEST.pack(setup.spec.format_version(), self))
     }
 
     /// The manifest in a party's folder.

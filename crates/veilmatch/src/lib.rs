@@ -28,12 +28,16 @@ pub mod mpc;
 
 use std::path::Path;
 
+use veilmatch_service::FileKind;
+
 pub use veilmatch_base::ids::{IdFault, MAX_ID_BYTES};
 pub use veilmatch_base::{Compute, Cost, Error, ErrorKind, Result, Usage};
 pub use veilmatch_gallery::{
     Client, Comparison, Costs, Enrollment, Existing, Identified, Query, Reveal, Summary, Verified,
 };
-pub use veilmatch_service::{Credential, Permission, Role, Sealer, serve};
+pub use veilmatch_service::{
+    AuditEntries, AuditEntry, Credential, Permission, Role, Sealer, serve,
+};
 pub use veilmatch_template::{
     Bound, Encoding, Entry, IrisRule, MAX_DIM, MAX_MAHALANOBIS_DIM, Metric, Precision, Security,
     Spec, SpecBuilder,
@@ -55,7 +59,7 @@ pub use self::gallery::Gallery;
 /// What operators do with files: set up parties and clients, register credentials, back up, move.
 pub mod admin {
     pub use veilmatch_service::admin::{
-        backup, client_add, client_init, client_list, client_revoke, move_to_postgresql,
+        audit, backup, client_add, client_init, client_list, client_revoke, move_to_postgresql,
         move_to_sqlite, party_found, party_init, party_join, party_rekey, restore, trust,
     };
 }
@@ -88,6 +92,7 @@ pub fn open(path: impl AsRef<Path>) -> Result<Gallery> {
         let (client, remote) = veilmatch_service::Remote::open(path)?;
         return Ok(Gallery { client, remote: Some(remote) });
     }
+    FileKind::expect(path, &[FileKind::Client])?;
     Ok(Gallery { client: folder::open(path)?, remote: None })
 }
 

@@ -9,6 +9,7 @@ from typer import Argument, Exit, Option, Typer
 import veilmatch
 
 from . import (
+    audit,
     calibrate,
     change,
     client,
@@ -123,6 +124,7 @@ app.command()(operate.serve)
 app.command()(operate.backup)
 app.command()(operate.restore)
 app.command()(operate.move)
+app.command()(audit.audit)
 app.command()(bench)
 app.add_typer(gate.commands, name="gate")
 

@@ -35,7 +35,11 @@ def add(
     ],
     budget: Annotated[
         int | None,
-        Option(metavar="N", help="Probes in each window.  [default: the config's budget]"),
+        Option(
+            metavar="N",
+            help="Searches and verifications in each window, together.  [default: the config's "
+            "budget, or 1,000 searches and 100,000 verifications; for an admin 100,000 in all]",
+        ),
     ] = None,
     reveal: Annotated[
         list[str] | None,
@@ -68,6 +72,6 @@ def _describe(client: "veilmatch.admin.Credential") -> str:
     standing = "revoked" if client.revoked else ", ".join(client.roles)
     if "query" in client.roles and not client.revoked:
         standing += f"; may ask for {', '.join(client.reveals)}"
-    budget = "the config's budget" if client.budget is None else f"{client.budget:,}"
-    usage = f"used {client.used:,} of {budget}"
+    budget = "the server's default" if client.budget is None else f"{client.budget:,}"
+    usage = f"used {client.used:,} of {budget}; {client.verified:,} of those to verify"
     return f"{printable(client.name)}: {standing}; {usage}; certificate {client.fingerprint}"

@@ -195,6 +195,12 @@ impl Server {
         Ok(self.store.standing()?.committed)
     }
 
+    /// Whether this server has committed a template of `id`.
+    #[doc(hidden)]
+    pub fn is_enrolled(&self, id: &str) -> Result<bool> {
+        Ok(!self.store.slots_of(&[id])?.concat().is_empty())
+    }
+
     /// Answers the client's `frame`, with a reply or an error. The channels serve this request alone.
     pub async fn serve(
         &self,

@@ -4,9 +4,11 @@ use std::fs;
 use std::path::Path;
 
 use veilmatch_base::{Result, ensure};
+use veilmatch_gallery::ServerKey;
 use veilmatch_store::files::{self, At, fill_folder};
 use veilmatch_store::{Home, Manifest};
 
+use super::audit::logged;
 use crate::config::{CONFIG, Config, DATA, DEPLOYMENT, IDENTITY, LEDGER, SEAL_KEY};
 use crate::deployment::{Card, Deployment};
 use crate::ledger::Ledger;
@@ -16,8 +18,12 @@ use crate::text;
 /// Copies a party, which may be running, into a folder that can stand in for its own. Returns the
 /// version of the gallery in a server's copy.
 pub fn backup(config_path: &Path, out: &Path) -> Result<Option<u64>> {
-    let config = Config::read(config_path)?;
-    let (_, manifest) = read_party(&config)?;
+    let detail = Some(format!("to {}", out.display()));
+    logged(config_path, "backup", detail, |config| copy_party(config, config_path, out))
+}
+
+fn copy_party(config: &Config, config_path: &Path, out: &Path) -> Result<Option<u64>> {
+    let (_, manifest) = read_party(config)?;
     fill_folder(out, || {
         let [out_path, data] = [out, &config.file(DATA)].map(|path| path.canonicalize().at(path));
         ensure!(
@@ -30,7 +36,7 @@ pub fn backup(config_path: &Path, out: &Path) -> Result<Option<u64>> {
         [IDENTITY, DEPLOYMENT, &Card::file_name(config.role)].into_iter().try_for_each(copy)?;
         if config.role.side().is_some() {
             copy(SEAL_KEY)?;
-            Ledger::open(&config.file(LEDGER))?.copy_to(&out.join(LEDGER))?;
+            Ledger::copy(&config.file(LEDGER), &out.join(LEDGER))?;
         }
         manifest.create(&out.join(DATA))?;
         let Manifest::Server(setup, ..) = &manifest else { return Ok(None) };
@@ -41,9 +47,14 @@ pub fn backup(config_path: &Path, out: &Path) -> Result<Option<u64>> {
 /// Replaces a stopped party's data by a backup's, and returns a server's version of the gallery.
 /// Credentials, budgets and failures stay as they are now.
 pub fn restore(config: &Path, backup: &Path) -> Result<Option<u64>> {
-    let (config, saved) = (Config::read(config)?, Config::read(&backup.join(CONFIG))?);
-    let _stopped = claim_folder(&config)?;
-    let (deployment, manifest) = read_party(&saved)?;
+    let detail = Some(format!("from {}", backup.display()));
+    logged(config, "restore", detail, |config| replace_data(config, backup))
+}
+
+fn replace_data(config: &Config, backup: &Path) -> Result<Option<u64>> {
+    let saved = Config::read(&backup.join(CONFIG))?;
+    let _stopped = claim_folder(config)?;
+    let (deployment, mut manifest) = read_party(&saved)?;
     let own: Deployment = text::read_toml(&config.file(DEPLOYMENT))?;
     ensure!(
         saved.role == config.role && deployment.setup == own.setup,
@@ -51,6 +62,15 @@ pub fn restore(config: &Path, backup: &Path) -> Result<Option<u64>> {
         "{} is a backup of another party or gallery",
         backup.display()
     );
+    // A backup from before a `party rekey` must not bring back the key for input checks.
+    if let Manifest::Server(.., key) = &mut manifest
+        && deployment.card(config.role)? != own.card(config.role)?
+    {
+        *key = match Manifest::read(&config.file(DATA)) {
+            Ok(Manifest::Server(.., current)) => current,
+            _ => ServerKey::fresh(),
+        };
+    }
 
     // The old data goes only once the new is whole. A restore that is cut short is run again.
     let (data, incoming) = (&config.file(DATA), &config.file("data.restoring"));

@@ -3,21 +3,23 @@
 use std::path::{Path, PathBuf};
 
 use veilmatch_base::ids::IdFault;
-use veilmatch_base::{Result, ensure};
+use veilmatch_base::{Error, Result, ensure};
 use veilmatch_gallery::Reveal;
 use veilmatch_store::files::fill_folder;
 
+use super::audit::logged;
 use crate::config::{Config, LEDGER};
-use crate::credential::{Credential, Permission};
+use crate::credential::{Credential, Permission, grant_flags};
 use crate::deployment::Deployment;
 use crate::ledger::Ledger;
 use crate::remote::ClientFile;
-use crate::text;
+use crate::server::claim_folder;
 use crate::tls::{self, Identity};
+use crate::{FileKind, text};
 
 /// Makes a private `client.toml` and a public `client.crt`. Returns the deployment's fingerprint.
 pub fn client_init(folder: &Path, deployment: &Path) -> Result<String> {
-    let deployment: Deployment = text::read_toml(deployment)?;
+    let deployment: Deployment = FileKind::Deployment.read(deployment)?;
     let fingerprint = deployment.fingerprint();
     fill_folder(folder, || create(folder, deployment))?;
     Ok(fingerprint)
@@ -60,22 +62,35 @@ pub fn client_add(
         InvalidConfig,
         "allow at least one answer: ids, any, count or best"
     );
-    let parsed = tls::read_certificate(certificate)?;
-    ledger(config)?.add(&tls::fingerprint(&parsed), name, roles, reveals, budget)
+    let fingerprint = tls::fingerprint(&tls::read_certificate(certificate)?);
+    let limit = budget.map(|budget| format!(" --budget {budget}")).unwrap_or_default();
+    let detail =
+        format!("{name:?} {}{limit}; certificate {fingerprint}", grant_flags(roles, reveals));
+    logged(config, "client-add", Some(detail), |config| {
+        ledger(config)?.add(&fingerprint, name, roles, reveals, budget)
+    })
 }
 
 /// Has one server refuse a client from its next request on, which is enough to stop it.
 pub fn client_revoke(config: &Path, name: &str) -> Result<()> {
-    ledger(config)?.revoke(name)
+    logged(config, "client-revoke", Some(format!("{name:?}")), |config| {
+        ledger(config)?.revoke(name)
+    })
 }
 
 /// The clients of one server.
 pub fn client_list(config: &Path) -> Result<Vec<Credential>> {
-    ledger(config)?.credentials()
+    ledger(&Config::read(config)?)?.credentials()
 }
 
-fn ledger(config: &Path) -> Result<Ledger> {
-    let config = Config::read(config)?;
+pub(super) fn ledger(config: &Config) -> Result<Ledger> {
     config.side()?;
-    Ledger::open(&config.file(LEDGER))
+    let path = &config.file(LEDGER);
+    let explain = |error: Error| {
+        let message = format!("{error}, as an older release's {LEDGER} must be upgraded");
+        Error::new(error.kind(), message)
+    };
+    let _stopped =
+        Ledger::is_outdated(path)?.then(|| claim_folder(config).map_err(explain)).transpose()?;
+    Ledger::open(path)
 }

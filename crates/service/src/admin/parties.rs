@@ -8,6 +8,7 @@ use veilmatch_store::files::{self, fill_folder};
 use veilmatch_store::{Manifest, ServerStore};
 use veilmatch_template::Spec;
 
+use super::audit::logged;
 use super::{client_add, clients};
 use crate::config::{CONFIG, Config, DATA, DEPLOYMENT, IDENTITY, LEDGER, Role, SEAL_KEY};
 use crate::credential::Permission::{Admin, Enrol, Import, Query};
@@ -15,9 +16,9 @@ use crate::deployment::{Address, Card, Deployment};
 use crate::envelope::SealKey;
 use crate::ledger::Ledger;
 use crate::remote::ClientFile;
-use crate::server::claim_folder;
-use crate::text;
+use crate::server::{claim_folder, read_party};
 use crate::tls::Identity;
+use crate::{FileKind, text};
 
 const FIRST_PORT: usize = 7401;
 
@@ -41,11 +42,20 @@ pub fn party_init(folder: &Path, role: Role, address: &str, listen: Option<&str>
 /// Gives a stopped party new keys and a new card, which everyone must then be told to [`trust`].
 /// Returns the deployment's new fingerprint.
 pub fn party_rekey(config: &Path) -> Result<String> {
-    let config = Config::read(config)?;
-    let _stopped = claim_folder(&config)?;
-    let deployment: Deployment = text::read_toml(&config.file(DEPLOYMENT))?;
+    logged(config, "rekey", None, rekey)
+}
+
+fn rekey(config: &Config) -> Result<String> {
+    let _stopped = claim_folder(config)?;
+    let (deployment, manifest) = read_party(config)?;
     let card =
         make_keys(&config.folder, config.role, deployment.card(config.role)?.address.clone())?;
+    // A request that is sent again must get the same challenge, or two proofs would give its share
+    // away. So this key changes only once the old TLS and sealing keys, which every earlier request
+    // was made for, are gone. The server does not start until the deployment has its new card.
+    if let Manifest::Server(setup, side, _) = manifest {
+        Manifest::Server(setup, side, ServerKey::fresh()).replace(&config.file(DATA))?;
+    }
     let deployment = deployment.with_card(card)?;
     deployment.write(&config.file(DEPLOYMENT)).map(|()| deployment.fingerprint())
 }
@@ -53,14 +63,25 @@ pub fn party_rekey(config: &Path) -> Result<String> {
 /// Puts a party's new card in a `deployment.toml` or a `client.toml`. Returns the deployment's new
 /// fingerprint.
 pub fn trust(file: &Path, card: &Path) -> Result<String> {
-    let card: Card = text::read_toml(card)?;
-    if text::read_toml::<toml::Table>(file)?.contains_key("identity") {
+    FileKind::expect(file, &[FileKind::Deployment, FileKind::Client])?;
+    let card: Card = FileKind::Card.read(card)?;
+    if FileKind::of(file) == Some(FileKind::Client) {
         let mut client: ClientFile = text::read_toml(file)?;
         client.deployment = client.deployment.with_card(card)?;
         return client.write(file).map(|()| client.deployment.fingerprint());
     }
+    let role = card.role.name();
     let deployment = text::read_toml::<Deployment>(file)?.with_card(card)?;
-    deployment.write(file).map(|()| deployment.fingerprint())
+    let (fingerprint, config) = (deployment.fingerprint(), &file.with_file_name(CONFIG));
+    // A party's own copy, unlike a device's, has a config beside it.
+    match FileKind::of(config) {
+        Some(FileKind::Config) => {
+            let detail = Some(format!("{role}; deployment {fingerprint}"));
+            logged(config, "trust", detail, |_| deployment.write(file))?
+        }
+        _ => deployment.write(file)?,
+    }
+    Ok(fingerprint)
 }
 
 /// Has the dealer start a gallery with the servers whose cards these are. With no dealer either
@@ -73,18 +94,21 @@ pub fn party_found(
     secret_bound: bool,
 ) -> Result<String> {
     let (setup, key) = Setup::fresh(spec)?;
-    let (config, key) = (Config::read(config)?, setup.spec.has_dealer().then_some(key));
-    let deployment = found(&config, cards, setup, key, secret_bound)?;
-    if config.role != Role::Dealer {
-        join(&config, &deployment, None)?;
-    }
-    Ok(deployment.fingerprint())
+    let key = setup.spec.has_dealer().then_some(key);
+    logged(config, "found", None, |config| {
+        let deployment = found(config, cards, setup, key, secret_bound)?;
+        if config.role != Role::Dealer {
+            join(config, &deployment, None)?;
+        }
+        Ok(deployment.fingerprint())
+    })
 }
 
 /// Has a server take its place in a deployment, with an empty store. Returns the fingerprint.
 pub fn party_join(config: &Path, deployment: &Path) -> Result<String> {
-    let deployment: Deployment = text::read_toml(deployment)?;
-    join(&Config::read(config)?, &deployment, None)?;
+    let deployment: Deployment = FileKind::Deployment.read(deployment)?;
+    let detail = Some(format!("deployment {}", deployment.fingerprint()));
+    logged(config, "join", detail, |config| join(config, &deployment, None))?;
     Ok(deployment.fingerprint())
 }
 
@@ -183,7 +207,7 @@ fn found(
     let own = config.file(&Card::file_name(config.role));
     let own: Card = text::read_toml(&own)?;
     let mut cards: Vec<Card> =
-        cards.iter().map(|path| text::read_toml(path)).collect::<Result<_>>()?;
+        cards.iter().map(|path| FileKind::Card.read(path)).collect::<Result<_>>()?;
     if !cards.contains(&own) {
         cards.push(own);
     }

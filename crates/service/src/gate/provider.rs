@@ -23,7 +23,9 @@ use super::net::{self, Desk};
 use super::office::{Apply, Ask, Office, Order, Redeem, Redeemed, Refresh, Refreshed};
 use super::register::{Leave, Register};
 use super::{Account, Invitation, Terminal};
+use crate::audit::{AuditEntries, AuditEntry, AuditLog};
 use crate::clock::now;
+use crate::id_hash::IdKey;
 use crate::keyfile;
 use crate::tls::{self, Identity};
 
@@ -66,6 +68,8 @@ pub struct Provider(Arc<Inner>);
 struct Inner {
     keys: Keys,
     register: Register,
+    id_key: IdKey,
+    audit_log: AuditLog,
     /// By the serial of their device. They are in memory only, so no restart or restore gives one twice.
     shelves: Mutex<HashMap<Nonce, Shelf>>,
     /// The invitations whose proofs are being checked. A false proof spends none.
@@ -122,18 +126,25 @@ impl Provider {
                 keyfile::create(&folder.join(KEY), &keys).map(|()| register)
             })?,
         };
-        Ok(Self::start(keys, register))
+        Self::start(keys, register, folder)
     }
 
     /// The provider in this folder.
     pub fn open(folder: &Path) -> Result<Self> {
         let keys = keyfile::read(&folder.join(KEY))?;
         let register = Register::open(&absolute(folder, REGISTER))?;
-        Ok(Self::start(keys, register))
+        Self::start(keys, register, Some(folder))
     }
 
-    fn start(keys: Keys, register: Register) -> Self {
-        Self(Arc::new(Inner { keys, register, shelves: <_>::default(), examining: <_>::default() }))
+    fn start(keys: Keys, register: Register, folder: Option<&Path>) -> Result<Self> {
+        Ok(Self(Arc::new(Inner {
+            keys,
+            id_key: register.id_key()?,
+            register,
+            audit_log: folder.map(AuditLog::in_folder).unwrap_or_default(),
+            shelves: <_>::default(),
+            examining: <_>::default(),
+        })))
     }
 
     /// What its devices and terminals keep to.
@@ -159,7 +170,7 @@ impl Provider {
         file.map(keyfile::expect_vacant).transpose()?;
         let (token, lifetime) = (Nonce::fresh(), (days * 24.0 * HOUR as f64).ceil() as i64);
         let leave = Leave { account: account.into(), replaces: replace, lifetime };
-        self.0.register.invite(token, &leave, now())?;
+        self.logged("invite", account, self.0.register.invite(token, &leave, now()))?;
         let invitation = Invitation { office: self.office(), account: leave.account, token };
         file.map(|file| invitation.save(file)).transpose()?;
         Ok(invitation)
@@ -170,19 +181,22 @@ impl Provider {
         IdFault::check(name)?;
         let (identity, _) = Identity::generate("terminal", &[])?;
         let holder = tls::holder(&Identity::parse(&identity)?.certificate);
-        self.0.register.add_terminal(name, holder)?;
-        Terminal::create(self.office(), name, identity, file)
-            .inspect_err(|_| _ = self.0.register.remove_terminal(name))
+        let issued = self.0.register.add_terminal(name, holder).and_then(|()| {
+            Terminal::create(self.office(), name, identity, file)
+                .inspect_err(|_| _ = self.0.register.remove_terminal(name))
+        });
+        self.0.audit_log.action("terminal-add", None, Some(format!("{name:?}")), issued)
     }
 
     /// Has terminals refuse the account's device from their next approach, and withdraws its invitations.
     pub fn revoke(&self, account: &str) -> Result<()> {
-        self.0.register.revoke(account)
+        self.logged("revoke", account, self.0.register.revoke(account))
     }
 
     /// Gives a terminal no more passes. Devices refuse it once its last one has run out.
     pub fn revoke_terminal(&self, name: &str) -> Result<()> {
-        self.0.register.remove_terminal(name)
+        let removed = self.0.register.remove_terminal(name);
+        self.0.audit_log.action("terminal-revoke", None, Some(format!("{name:?}")), removed)
     }
 
     /// Who is enrolled and not revoked.
@@ -195,6 +209,13 @@ impl Provider {
         self.0.register.terminals()
     }
 
+    /// Its audit log, from the time `since` on, in seconds since 1970. With an `account`, which need
+    /// not be enrolled any more, only what is about that one. A provider in memory keeps no log.
+    pub fn audit(&self, account: Option<&str>, since: Option<f64>) -> Result<AuditEntries> {
+        account.map(IdFault::check).transpose()?;
+        self.0.audit_log.read(account.map(|account| self.0.id_key.hash(account)), since)
+    }
+
     /// Serves until SIGTERM or SIGINT, at `IP:PORT`, or else on loopback at the port of its address.
     pub fn serve(&self, listen: Option<&str>) -> Result<()> {
         let Keys { identity, office, .. } = &self.0.keys;
@@ -205,6 +226,10 @@ impl Provider {
             Identity::parse(identity)?.server_config()?,
             listen.unwrap_or(&loopback),
         )
+    }
+
+    fn logged(&self, operation: &str, account: &str, outcome: Result<()>) -> Result<()> {
+        self.0.audit_log.action(operation, Some(self.0.id_key.hash(account)), None, outcome)
     }
 
     fn office(&self) -> Office {
@@ -220,7 +245,9 @@ impl Provider {
         let mut credential = examined?;
         credential.expires = now() + leave.lifetime;
         register.enroll(token, &leave, &credential, caller, now())?;
-        tracing::info!(account = credential.account, "enrolled");
+        let id_hash = self.0.id_key.hash(&credential.account);
+        self.0.audit_log.note(AuditEntry::new("enroll", "ok"), &[id_hash]);
+        tracing::info!(%id_hash, "enrolled");
         Ok(write(&Shown(keys.issuer.sign(credential)), &[]))
     }
 

@@ -9,12 +9,14 @@ use veilmatch_base::{Nonce, Result, bail, ensure};
 use veilmatch_gate::Credential;
 use veilmatch_store::files;
 
+use crate::id_hash::IdKey;
 use crate::sqlite::{self, Database, Journal, Migration, explain};
 use crate::text;
 
 const INVITATION_SECONDS: i64 = 7 * 24 * 3600;
 
-const MIGRATIONS: &[Migration] = &[&|db| db.execute_batch(SCHEMA)];
+const MIGRATIONS: &[Migration] =
+    &[&|db| db.execute_batch(SCHEMA), &|db| IdKey::create(db).map(drop)];
 const SCHEMA: &str = "
     CREATE TABLE invitations (
         token BLOB PRIMARY KEY, account TEXT NOT NULL, replaces INTEGER NOT NULL,
@@ -53,7 +55,7 @@ impl Register {
     pub fn create(path: Option<PathBuf>) -> Result<Self> {
         let register = match path {
             Some(path) => files::create_file(&path, &[]).map(|()| Self::at(path))?,
-            None => Self(Database::in_memory().map_err(in_memory)?),
+            None => Self(Database::in_memory().map_err(unusable)?),
         };
         register.write(|db| sqlite::migrate(db, MIGRATIONS))?;
         Ok(register)
@@ -69,6 +71,10 @@ impl Register {
 
     fn at(path: PathBuf) -> Self {
         Self(Database::File(path, Journal::WriteAhead))
+    }
+
+    pub fn id_key(&self) -> Result<IdKey> {
+        self.read(IdKey::read)
     }
 
     pub fn invite(&self, token: Nonce, leave: &Leave, now: i64) -> Result<()> {
@@ -117,9 +123,16 @@ impl Register {
         expect_room(leave, enrolled)
     }
 
-    /// Revokes the account's credential, and withdraws its invitations.
+    /// Revokes the account's credential, and withdraws its invitations. Only the credential's serial
+    /// is kept, which is random.
     pub fn revoke(&self, account: &str) -> Result<()> {
-        let changed = self.write(|db| revoke(db, account))?;
+        let changed = self.write(|db| {
+            let changed = revoke(db, account)?;
+            sqlite::rewrite(db, "accounts")
+                .and(sqlite::rewrite(db, "invitations"))
+                .map(|()| changed)
+        })?;
+        self.0.with(|db| sqlite::empty_journal(db)).map_err(unusable)?;
         ensure!(changed > 0, UnknownId, "{account:?} is neither enrolled nor invited");
         Ok(())
     }
@@ -198,12 +211,12 @@ impl Register {
                 path.metadata().map_err(|cause| text::invalid(path, cause))?;
                 run().map_err(|cause| explain(path.display(), cause))?
             }
-            Database::Memory(_) => run().map_err(in_memory)?,
+            Database::Memory(_) => run().map_err(unusable)?,
         }
     }
 }
 
-fn in_memory(cause: rusqlite::Error) -> veilmatch_base::Error {
+fn unusable(cause: rusqlite::Error) -> veilmatch_base::Error {
     explain("the provider's register", cause)
 }
 

@@ -3,6 +3,7 @@
 mod card;
 mod client;
 mod routes;
+mod schema;
 mod server;
 mod sessions;
 mod settings;

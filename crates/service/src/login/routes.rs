@@ -56,6 +56,7 @@ pub fn serve(folder: &Path) -> Result<()> {
     if identity.certificate != server.card.certificate {
         return Err(text::invalid(path, format_args!("it is not the one in {CARD}")));
     }
+    server.audit_log.check()?;
     server.prepare()?;
     let published = server.card.address.clone();
     let address = server.settings.listen.unwrap_or_else(|| published.on_loopback());

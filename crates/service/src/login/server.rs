@@ -16,6 +16,7 @@ use super::settings::MAX_SECONDS;
 use super::store::{self, Presumed, Store};
 use super::token::TokenKey;
 use super::{Person, Settings};
+use crate::audit::{AuditEntries, AuditEntry, AuditLog};
 use crate::clock::{Window, now};
 use crate::config::{CONFIG, IDENTITY};
 use crate::text;
@@ -31,6 +32,7 @@ const DEFAULT_ADDRESS: &str = "127.0.0.1:7410";
 pub struct Server {
     verifier: Verifier,
     store: Store,
+    pub(super) audit_log: AuditLog,
     sessions: Sessions<Waiting>,
     pub(super) card: Card,
     pub(super) settings: Settings,
@@ -94,7 +96,10 @@ impl Server {
         let store = std::path::absolute(folder.join(STORE));
         let store = store.map_err(|cause| text::invalid(folder, cause))?;
         let store = Store::open(&store, card.realm.digest())?;
-        Ok(Self::new(card, settings, token_key, store))
+        Ok(Self {
+            audit_log: AuditLog::in_folder(folder),
+            ..Self::new(card, settings, token_key, store)
+        })
     }
 
     fn new(card: Card, settings: Settings, token_key: TokenKey, store: Store) -> Self {
@@ -102,6 +107,7 @@ impl Server {
         Self {
             verifier: Verifier::new(card.realm.clone()),
             store,
+            audit_log: AuditLog::default(),
             sessions,
             card,
             settings,
@@ -134,23 +140,30 @@ impl Server {
             "an invitation lasts from 1 to {MAX_SECONDS} seconds"
         );
         let (code, now) = (hex::encode(Nonce::fresh().0), now());
-        self.store.invite(id, &code, replace, now + seconds as i64, now)?;
-        Ok(code)
+        let invited = self.store.invite(id, &code, replace, now + seconds as i64, now);
+        self.logged("invite", id, invited).map(|()| code)
     }
 
     /// Erases the record and any invitation of `id`. A login that is under way fails too.
     pub fn revoke(&self, id: &str) -> Result<()> {
-        IdFault::check(id).and_then(|()| self.store.revoke(id))
+        IdFault::check(id).and_then(|()| self.logged("revoke", id, self.store.revoke(id)))
     }
 
     /// Forgets the failures of `id`.
     pub fn unlock(&self, id: &str) -> Result<()> {
-        IdFault::check(id).and_then(|()| self.store.unlock(id))
+        IdFault::check(id).and_then(|()| self.logged("unlock", id, self.store.unlock(id)))
     }
 
     /// Everyone who is enrolled, in order of enrolment.
     pub fn people(&self) -> Result<Vec<Person>> {
         self.store.people(self.failures(), now())
+    }
+
+    /// Its audit log, from the time `since` on, in seconds since 1970. With an `id`, which need not be
+    /// enrolled any more, only what is about that id. A server in memory keeps no log.
+    pub fn audit(&self, id: Option<&str>, since: Option<f64>) -> Result<AuditEntries> {
+        id.map(IdFault::check).transpose()?;
+        self.audit_log.read(id.map(|id| self.store.hash(id)), since)
     }
 
     /// The reply to one message from a device, which may be anybody's.
@@ -169,25 +182,30 @@ impl Server {
         self.sessions.check(nonce)?;
         self.store.try_invitation(id, code, now())?;
         self.sessions.spend(nonce)?;
-        let record = self.verifier.enroll(&enrolment).inspect_err(|error| refused(id, error))?;
-        self.store.enroll(id, code, &record, now())?;
-        tracing::info!(id, "enrolled");
+        let record = self.verifier.enroll(&enrolment);
+        let stored = record.and_then(|record| self.store.enroll(id, code, &record, now()));
+        stored.inspect_err(|error| self.refused("enroll", id, error))?;
+        let id_hash = self.note("enroll", id, "ok");
+        tracing::info!(id_hash, "enrolled");
         Ok(())
     }
 
     fn challenge(&self, login: Signed) -> Result<Vec<u8>> {
         let wire::Head { nonce, id, note, .. } = login.head;
         self.sessions.check(nonce)?;
-        let record = self.store.record(id)?;
-        let login = self.verifier.authenticate(login, record.as_ref());
-        let (login, record) = login.zip(record.as_ref()).ok_or_else(store::unknown_key)?;
+        let found = self.store.record(id)?;
+        let login = self.verifier.authenticate(login, found.as_ref().map(|(_, record)| record));
+        let (login, (id, record)) = login.zip(found.as_ref()).ok_or_else(store::unknown_key)?;
         self.sessions.spend(nonce)?;
         let failure = self.store.presume_failure(id, record, self.failures(), now());
-        let failure = failure.inspect_err(|error| refused(id, error))?;
-        let (challenge, pending) =
-            self.verifier.challenge(login).inspect_err(|error| refused(id, error))?;
+        let failure = failure.inspect_err(|error| self.refused("challenge", id, error))?;
+        let (challenge, pending) = self
+            .verifier
+            .challenge(login)
+            .inspect_err(|error| self.refused("challenge", id, error))?;
         self.sessions.keep(nonce, Waiting { pending, failure, note: note.into() });
-        tracing::info!(id, "challenged");
+        let id_hash = self.note("challenge", id, "ok");
+        tracing::info!(id_hash, "challenged");
         Ok(challenge)
     }
 
@@ -197,7 +215,8 @@ impl Server {
         // First, or a key that was revoked meanwhile would still learn whether its probe matched.
         self.store.expect_current(&failure)?;
         let (id, matched) = (&failure.id, self.verifier.decide(pending, answer)?);
-        tracing::info!(id, matched, "decided");
+        let id_hash = self.note("login", id, if matched { "match" } else { "no-match" });
+        tracing::info!(id_hash, matched, "decided");
         if !matched {
             return Ok(String::new());
         }
@@ -208,8 +227,21 @@ impl Server {
     fn failures(&self) -> Window {
         Window { limit: self.settings.max_failures, seconds: self.settings.failure_seconds }
     }
-}
 
-fn refused(id: &str, error: &veilmatch_base::Error) {
-    tracing::warn!(id, code = error.kind().code(), "refused");
+    fn logged(&self, operation: &str, id: &str, outcome: Result<()>) -> Result<()> {
+        self.audit_log.action(operation, Some(self.store.hash(id)), None, outcome)
+    }
+
+    /// Logs a device's step, and returns the hash by which stderr may name its id.
+    fn note(&self, operation: &str, id: &str, outcome: &str) -> String {
+        let hash = self.store.hash(id);
+        self.audit_log.note(AuditEntry::new(operation, outcome), &[hash]);
+        hash.to_string()
+    }
+
+    fn refused(&self, operation: &str, id: &str, error: &veilmatch_base::Error) {
+        let code = error.kind().code();
+        let id_hash = self.note(operation, id, code);
+        tracing::warn!(id_hash, code, "refused");
+    }
 }

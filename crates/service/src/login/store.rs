@@ -6,35 +6,21 @@ use std::path::{Path, PathBuf};
 
 use rusqlite::{Connection, ErrorCode, OptionalExtension, TransactionBehavior, params};
 use veilmatch_base::codec::{self, Digest};
-use veilmatch_base::format::LOGIN_RECORD;
-use veilmatch_base::{Error, ErrorKind, Result, ensure};
+use veilmatch_base::{Error, ErrorKind, Result, ensure, ids};
 use veilmatch_login::Record;
 use veilmatch_store::files;
 
+use super::schema::{self, MIGRATIONS};
 use crate::clock::Window;
-use crate::sqlite::{self, Database, Journal, Migration};
+use crate::id_hash::{IdHash, IdKey};
+use crate::lockout::{self, Tally};
+use crate::sqlite::{self, Database, Journal};
 
 /// How many enrolments one invitation may begin. Each makes the server work.
 const MAX_TRIES: i64 = 5;
 
 /// So that no file keeps a record that was revoked.
 const JOURNAL: Journal = Journal::Rollback;
-const MIGRATIONS: &[Migration] = &[&|db| db.execute_batch(SCHEMA)];
-/// Failures are apart from the large records, so that counting one writes a page or two. `tally`
-/// is drawn whenever their count starts again, which can happen twice in the second that `since` names.
-const SCHEMA: &str = "
-    CREATE TABLE realm (digest BLOB NOT NULL) STRICT;
-    CREATE TABLE people (
-        id TEXT PRIMARY KEY, signer BLOB NOT NULL, enrolled INTEGER NOT NULL,
-        since INTEGER NOT NULL DEFAULT 0, failures INTEGER NOT NULL DEFAULT 0,
-        tally INTEGER NOT NULL DEFAULT 0
-    ) STRICT;
-    CREATE TABLE records (id TEXT PRIMARY KEY, record BLOB NOT NULL) STRICT;
-    CREATE TABLE invitations (
-        id TEXT PRIMARY KEY, code BLOB NOT NULL, replaces INTEGER NOT NULL,
-        expires INTEGER NOT NULL, tries INTEGER NOT NULL DEFAULT 0
-    ) STRICT;
-";
 
 /// Someone who is enrolled.
 #[derive(Clone, Debug)]
@@ -54,32 +40,43 @@ pub struct Person {
 pub struct Presumed {
     pub id: String,
     signer: [u8; 32],
-    tally: i64,
+    tally: Tally,
 }
 
-pub struct Store(Database);
+pub struct Store {
+    database: Database,
+    key: IdKey,
+}
 
 impl Store {
     pub fn create(path: Option<PathBuf>, realm: &Digest) -> Result<Self> {
-        let store = Self(match path {
+        let database = match path {
             Some(path) => files::create_file(&path, &[]).map(|()| Database::File(path, JOURNAL))?,
             None => Database::in_memory().map_err(|cause| explain("memory", cause))?,
-        });
-        store.write(|db| {
+        };
+        let lay_out = |db: &Connection| {
             sqlite::migrate(db, MIGRATIONS)?;
-            db.execute("INSERT INTO realm VALUES (?)", [realm]).map(|_| Ok(()))
-        })?;
-        Ok(store)
+            db.execute("INSERT INTO realm VALUES (?)", [realm])?;
+            IdKey::read(db).map(Ok)
+        };
+        let key =
+            with(&database, |db| sqlite::transact(db, TransactionBehavior::Immediate, lay_out))??;
+        Ok(Self { database, key })
     }
 
     pub fn open(path: &Path, realm: &Digest) -> Result<Self> {
-        let (store, name) = (Self(Database::File(path.into(), JOURNAL)), path.display());
+        let (database, name) = (Database::File(path.into(), JOURNAL), path.display());
         ensure!(path.is_file(), Corrupt, "{name} is missing; restore it from a backup");
-        store.read(|db| sqlite::upgrade(db, path, MIGRATIONS))??;
+        with(&database, |db| sqlite::upgrade(db, path, MIGRATIONS))??;
+        let store = Self { key: with(&database, |db| IdKey::read(db))?, database };
         let own =
             store.read(|db| db.prepare("SELECT 1 FROM realm WHERE digest = ?")?.exists([realm]))?;
         ensure!(own, OutOfSync, "{name} is another server's than the card beside it");
         Ok(store)
+    }
+
+    pub fn hash(&self, id: &str) -> IdHash {
+        self.key.hash(id)
     }
 
     /// Replaces any earlier invitation for `id`.
@@ -92,20 +89,21 @@ impl Store {
         now: i64,
     ) -> Result<()> {
         self.write(|db| {
-            if !replaces && is_enrolled(db, id)? {
+            if !replaces && is_enrolled(db, self.hash(id))? {
                 return Ok(Err(duplicate(id)));
             }
             db.execute("DELETE FROM invitations WHERE expires <= ?", [now])?;
-            let sql = "REPLACE INTO invitations (id, code, replaces, expires) VALUES (?, ?, ?, ?)";
-            db.execute(sql, params![id, hash(code), replaces, expires]).map(|_| Ok(()))
+            let sql =
+                "REPLACE INTO invitations (id_hash, code, replaces, expires) VALUES (?, ?, ?, ?)";
+            db.execute(sql, params![self.hash(id).0, hash(code), replaces, expires]).map(|_| Ok(()))
         })
     }
 
     /// Counts one try of an invitation. A stranger's takes no lock that a writer would wait for.
     pub fn try_invitation(&self, id: &str, code: &str, now: i64) -> Result<()> {
         let (good, values) = (
-            "id = ? AND code = ? AND expires > ? AND tries < ?",
-            params![id, hash(code), now, MAX_TRIES],
+            "id_hash = ? AND code = ? AND expires > ? AND tries < ?",
+            params![self.hash(id).0, hash(code), now, MAX_TRIES],
         );
         let find = format!("SELECT 1 FROM invitations WHERE {good}");
         let count = format!("UPDATE invitations SET tries = tries + 1 WHERE {good}");
@@ -117,35 +115,45 @@ impl Store {
     /// Spends an invitation and stores the record, in one step that is on disk when this returns.
     pub fn enroll(&self, id: &str, code: &str, record: &Record, now: i64) -> Result<()> {
         self.write(|db| {
-            let sql = "DELETE FROM invitations WHERE id = ? AND code = ? AND expires > ?
+            let sql = "DELETE FROM invitations WHERE id_hash = ? AND code = ? AND expires > ?
                        RETURNING replaces";
-            match db.query_one(sql, params![id, hash(code), now], |row| row.get(0)).optional()? {
+            match db
+                .query_one(sql, params![self.hash(id).0, hash(code), now], |row| row.get(0))
+                .optional()?
+            {
                 None => return Ok(Err(uninvited())),
-                Some(false) if is_enrolled(db, id)? => return Ok(Err(duplicate(id))),
+                Some(false) if is_enrolled(db, self.hash(id))? => return Ok(Err(duplicate(id))),
                 Some(_) => {}
             }
-            let sql = "REPLACE INTO people (id, signer, enrolled) VALUES (?, ?, ?)";
-            db.execute(sql, params![id, record.signer, now])?;
-            let packed = LOGIN_RECORD.pack(1, &(id, record));
-            db.execute("REPLACE INTO records VALUES (?, ?)", params![id, &*packed]).map(|_| Ok(()))
+            let owner = self.hash(id);
+            erase(db, owner)?;
+            let sql = "INSERT INTO people (id, id_hash, signer, enrolled) VALUES (?, ?, ?, ?)";
+            db.execute(sql, params![ids::normalize(id), owner.0, record.signer, now])?;
+            let values = params![db.last_insert_rowid(), &*schema::pack(owner, record)];
+            db.execute("INSERT INTO records VALUES (?, ?)", values).map(|_| Ok(()))
         })
     }
 
-    pub fn record(&self, id: &str) -> Result<Option<Record>> {
-        let sql = "SELECT record FROM records WHERE id = ?";
-        let packed: Option<Vec<u8>> =
-            self.read(|db| db.query_one(sql, [id], |row| row.get(0)).optional())?;
-        let unpack = |packed: Vec<u8>| match LOGIN_RECORD.unpack::<(String, Record)>(&packed, id) {
-            Ok((owner, record)) if owner == id => Ok(record),
-            _ => Err(Error::new(
+    /// The id as it was enrolled, and its record.
+    pub fn record(&self, id: &str) -> Result<Option<(String, Record)>> {
+        let owner = self.hash(id);
+        let sql = "SELECT id, record FROM people JOIN records USING (number) WHERE id_hash = ?
+                   ORDER BY id = ? DESC LIMIT 1";
+        let found: Option<(String, Vec<u8>)> = self
+            .read(|db| db.query_one(sql, params![owner.0, id], |row| row.try_into()).optional())?;
+        let unpack = |(id, packed): (_, Vec<u8>)| match schema::unpack(&packed, &owner.to_string())
+        {
+            Some(record) => Ok((id, record)),
+            // This is logged, so it does not name the id.
+            None => Err(Error::new(
                 ErrorKind::Corrupt,
-                format!("the record of \"{id}\" is damaged; enrol them again"),
+                format!("the record of the id with the hash {owner} is damaged; enrol them again"),
             )),
         };
-        packed.map(unpack).transpose()
+        found.map(unpack).transpose()
     }
 
-    /// Counts a login as failed before it is run, so that walking away makes no guess free.
+    /// Counts a login as failed before it is run.
     pub fn presume_failure(
         &self,
         id: &str,
@@ -153,69 +161,63 @@ impl Store {
         window: Window,
         now: i64,
     ) -> Result<Presumed> {
-        let sql = "UPDATE people SET failures = 1 + iif(since > ?1, failures, 0),
-                   since = iif(since > ?1 AND failures > 0, since, ?2),
-                   tally = iif(since > ?1 AND failures > 0, tally, random())
-                   WHERE id = ?3 AND signer = ?4 RETURNING failures, since, tally";
-        let values = params![now - window.seconds as i64, now, id, record.signer];
-        self.write(|db| {
-            Ok(match db.query_one(sql, values, |row| <(i64, i64, i64)>::try_from(row)).optional()? {
-                None => Err(unknown_key()),
-                Some((failures, since, _)) if failures as u64 > window.limit => {
-                    let (limit, wait) = (window.limit, since + window.seconds as i64 - now);
-                    let message = format!(
-                        "\"{id}\" has {limit} failed or abandoned logins; wait {wait} s, or have it unlocked"
-                    );
-                    Err(Error::new(ErrorKind::Locked, message))
-                }
-                Some((.., tally)) => Ok(Presumed { id: id.into(), signer: record.signer, tally }),
-            })
-        })
+        let (signer, failures) = (record.signer, "failed or abandoned logins");
+        let tally = self.write(|db| match self.is_current(db, id, &signer)? {
+            true => lockout::presume_failure(db, &self.key, id, failures, window, now),
+            false => Ok(Err(unknown_key())),
+        })?;
+        Ok(Presumed { id: id.into(), signer, tally })
     }
 
     /// Fails if the key has been revoked or replaced since its login began.
     pub fn expect_current(&self, login: &Presumed) -> Result<()> {
-        let sql = "SELECT 1 FROM people WHERE id = ? AND signer = ?";
-        let current = self.read(|db| db.prepare(sql)?.exists(params![login.id, login.signer]))?;
+        let current = self.read(|db| self.is_current(db, &login.id, &login.signer))?;
         current.then_some(()).ok_or_else(unknown_key)
     }
 
-    /// Takes back that failure alone. A match clears no others, or someone with a copy of the key
-    /// could keep guessing for as long as the rightful person logs in.
     pub fn acquit(&self, login: &Presumed) -> Result<()> {
-        let sql = "UPDATE people SET failures = failures - (tally = ? AND failures > 0)
-                   WHERE id = ? AND signer = ?";
-        let values = params![login.tally, login.id, login.signer];
-        (self.write(|db| db.execute(sql, values).map(Ok))? == 1)
-            .then_some(())
-            .ok_or_else(unknown_key)
+        self.write(|db| match self.is_current(db, &login.id, &login.signer)? {
+            true => lockout::acquit(db, self.hash(&login.id), login.tally).map(Ok),
+            false => Ok(Err(unknown_key())),
+        })
     }
 
     pub fn unlock(&self, id: &str) -> Result<()> {
-        let sql = "UPDATE people SET failures = 0, since = 0 WHERE id = ?";
-        let changed = self.write(|db| db.execute(sql, [id]).map(Ok))?;
-        ensure!(changed == 1, UnknownId, "\"{id}\" is not enrolled");
+        let hash = self.hash(id);
+        let enrolled =
+            self.write(|db| lockout::clear(db, hash).and(is_enrolled(db, hash)).map(Ok))?;
+        ensure!(enrolled, UnknownId, "\"{id}\" is not enrolled");
         Ok(())
     }
 
     pub fn revoke(&self, id: &str) -> Result<()> {
-        let delete =
-            |db: &Connection, table| db.execute(&format!("DELETE FROM {table} WHERE id = ?"), [id]);
+        let hash = self.hash(id);
         let deleted = self.write(|db| {
-            Ok(Ok(delete(db, "people")? + delete(db, "records")? + delete(db, "invitations")?))
+            let people = erase(db, hash)?;
+            if people > 0 {
+                sqlite::rewrite(db, "people")?;
+            }
+            Ok(Ok(people + db.execute("DELETE FROM invitations WHERE id_hash = ?", [hash.0])?))
         })?;
         ensure!(deleted > 0, UnknownId, "\"{id}\" is neither enrolled nor invited");
         Ok(())
     }
 
     pub fn people(&self, window: Window, now: i64) -> Result<Vec<Person>> {
-        let sql = "SELECT id, enrolled, iif(since > ?, failures, 0) FROM people ORDER BY rowid";
-        let person = |row: &rusqlite::Row| {
-            let (id, enrolled, failures): (_, _, u32) = row.try_into()?;
-            let failures = failures.into();
-            Ok(Person { id, enrolled, failures, locked: failures >= window.limit })
-        };
-        self.read(|db| db.prepare(sql)?.query_map([now - window.seconds as i64], person)?.collect())
+        self.read(|db| {
+            let person = |row: &rusqlite::Row| {
+                let (id, hash, enrolled) = row.try_into()?;
+                let failures = lockout::failures(db, IdHash(hash), window, now)?;
+                Ok(Person { id, enrolled, failures, locked: failures >= window.limit })
+            };
+            let sql = "SELECT id, id_hash, enrolled FROM people ORDER BY number";
+            db.prepare(sql)?.query_map([], person)?.collect()
+        })
+    }
+
+    fn is_current(&self, db: &Connection, id: &str, signer: &[u8; 32]) -> rusqlite::Result<bool> {
+        let sql = "SELECT 1 FROM people WHERE id_hash = ? AND signer = ?";
+        db.prepare(sql)?.exists(params![self.hash(id).0, signer])
     }
 
     fn write<T>(&self, work: impl FnOnce(&Connection) -> rusqlite::Result<Result<T>>) -> Result<T> {
@@ -223,15 +225,30 @@ impl Store {
     }
 
     fn read<T>(&self, work: impl FnOnce(&mut Connection) -> rusqlite::Result<T>) -> Result<T> {
-        self.0.with(work).map_err(|cause| match &self.0 {
-            Database::File(path, _) => explain(path.display(), cause),
-            Database::Memory(_) => explain("memory", cause),
-        })
+        with(&self.database, work)
     }
 }
 
-fn is_enrolled(db: &Connection, id: &str) -> rusqlite::Result<bool> {
-    db.prepare("SELECT 1 FROM people WHERE id = ?")?.exists([id])
+fn with<T>(
+    database: &Database,
+    work: impl FnOnce(&mut Connection) -> rusqlite::Result<T>,
+) -> Result<T> {
+    database.with(work).map_err(|cause| match database {
+        Database::File(path, _) => explain(path.display(), cause),
+        Database::Memory(_) => explain("memory", cause),
+    })
+}
+
+/// Deletes an id's enrolment with its failures, and says how many rows of `people` that was.
+fn erase(db: &Connection, id: IdHash) -> rusqlite::Result<usize> {
+    lockout::clear(db, id)?;
+    let sql = "DELETE FROM records WHERE number IN (SELECT number FROM people WHERE id_hash = ?)";
+    db.execute(sql, [id.0])?;
+    db.execute("DELETE FROM people WHERE id_hash = ?", [id.0])
+}
+
+fn is_enrolled(db: &Connection, id: IdHash) -> rusqlite::Result<bool> {
+    db.prepare("SELECT 1 FROM people WHERE id_hash = ?")?.exists([id.0])
 }
 
 /// A copy of the store then holds no invitation that could be used.
@@ -296,6 +313,29 @@ mod tests {
             let later = presume();
             assert_eq!([earlier, later].map(failures_after), [1, 0]);
         }
+    }
+
+    #[test]
+    fn no_page_keeps_a_revoked_id() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("login.db");
+        let store = Store::create(Some(path.clone()), &[0; 32]).unwrap();
+        // Of many lengths, so that pages are split and merged.
+        let id = |number: usize| format!("person-{number:04}-{}", "x".repeat(number * 37 % 200));
+        let fill = |db: &Connection| {
+            let sql = "INSERT INTO people VALUES (?, ?, ?, x'', 0)";
+            for number in (0..600).map(|step| step * 271 % 600) {
+                db.execute(sql, params![number as i64, id(number), store.hash(&id(number)).0])?;
+            }
+            Ok(Ok(()))
+        };
+        store.write(fill).unwrap();
+        for number in (0..600).step_by(7) {
+            store.revoke(&id(number)).unwrap();
+            let bytes = std::fs::read(&path).unwrap();
+            assert!(!String::from_utf8_lossy(&bytes).contains(&id(number)[..12]), "{number}");
+        }
+        assert_eq!(store.people(WINDOW, NOW).unwrap().len(), 600 - 86);
     }
 
     #[test]

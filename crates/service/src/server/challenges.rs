@@ -17,8 +17,15 @@ pub struct Challenges {
 struct Open {
     id: String,
     issued: Instant,
-    /// The request that has answered it, and alone may do so again.
-    answered_by: Option<Nonce>,
+    state: State,
+}
+
+enum State {
+    Unanswered,
+    /// This request alone may answer it again.
+    Answered(Nonce),
+    /// Its request was charged. The ledger lets that be sent again, for as long as it remembers it.
+    Spent,
 }
 
 impl Challenges {
@@ -38,7 +45,10 @@ impl Challenges {
             "this client has {MAX_OPEN_FOR_CLIENT} recent challenges; wait for some to expire"
         );
         let nonce = Nonce::fresh();
-        open.insert(nonce, Open { id: id.to_owned(), issued: Instant::now(), answered_by: None });
+        open.insert(
+            nonce,
+            Open { id: id.to_owned(), issued: Instant::now(), state: State::Unanswered },
+        );
         Ok(nonce)
     }
 
@@ -48,8 +58,10 @@ impl Challenges {
         match challenge
             .filter(|challenge| challenge.id == id && challenge.issued.elapsed() < self.lifetime)
         {
-            Some(Open { answered_by: answered @ None, .. }) => *answered = Some(request),
-            Some(Open { answered_by, .. }) if *answered_by == Some(request) => {}
+            Some(Open { state: state @ State::Unanswered, .. }) => {
+                *state = State::Answered(request)
+            }
+            Some(Open { state: State::Answered(first), .. }) if *first == request => {}
             Some(_) => {
                 bail!(InvalidEnvelope, "the envelope's challenge has been used; get a new one")
             }
@@ -59,5 +71,11 @@ impl Challenges {
             ),
         }
         Ok(())
+    }
+
+    pub fn spend(&self, client: &str, nonce: Nonce) {
+        if let Some(open) = self.open.lock().get_mut(client).and_then(|open| open.get_mut(&nonce)) {
+            open.state = State::Spent;
+        }
     }
 }

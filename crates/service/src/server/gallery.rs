@@ -11,12 +11,14 @@ use bytes::Bytes;
 use futures_lite::future::block_on;
 use tokio::sync::{Mutex, Notify, RwLock, Semaphore, oneshot};
 use veilmatch_base::codec::Digest;
-use veilmatch_base::{Channel, Nonce, Result, ensure};
+use veilmatch_base::{Channel, Error, Nonce, Result, ensure};
 use veilmatch_gallery::{Incoming, Network, Operation, Server, ServerKey, Setup, Side, Verdict};
+use veilmatch_store::Database;
 
 use super::challenges::Challenges;
 use super::lease::Lease;
 use super::links::{self, Meeting};
+use super::people::{self, Staged};
 use super::policy::{authorise, charge};
 use super::replies::{Replies, Reply};
 use super::telemetry::Event;
@@ -38,9 +40,11 @@ pub struct GalleryService {
     pub ledger: Ledger,
     pub seal_key: SealKey,
     pub challenges: Challenges,
+    pub staged: Staged,
     pub from_b: Meeting<Offer>,
     /// Rung when the stock may have run down.
     pub used: Notify,
+    database_address: Option<String>,
     replies: Replies,
     lease: Lease,
     changing: Arc<Mutex<()>>,
@@ -62,8 +66,8 @@ pub struct Call {
     /// The hash of the caller and the body.
     pub content: Digest,
     pub incoming: Incoming,
-    /// Whether the reply is a JSON decision, or else a frame.
-    pub as_json: bool,
+    /// What a sealed probe answers. Its reply is a JSON decision, and any other a frame.
+    pub challenge: Option<Nonce>,
     /// Its place among the admitted requests, held for as long as it runs.
     pub admitted: Admitted,
     /// When it came, for the ledger.
@@ -85,7 +89,9 @@ impl GalleryService {
             InvalidConfig,
             "{SEAL_KEY} is not the one on this server's card"
         );
-        let store = Box::new(config.home(&setup)?.open()?);
+        let home = config.home(&setup)?;
+        let database_address = home.database.as_ref().map(Database::address).transpose()?;
+        let store = Box::new(home.open()?);
         let mut server = Server::new(side, setup.clone(), key, store);
         if let Some(cluster) = cluster {
             server = server.with_workers(Box::new(cluster))?;
@@ -99,9 +105,11 @@ impl GalleryService {
             ),
             side,
             setup,
+            database_address,
             ledger: Ledger::open(&config.file(LEDGER))?,
             seal_key,
             challenges: Challenges::new(Duration::from_secs(config.challenge_seconds)),
+            staged: Staged::default(),
             from_b: Meeting::new(),
             used: Notify::new(),
             replies: Replies::default(),
@@ -110,6 +118,12 @@ impl GalleryService {
             state: Arc::default(),
             running: Arc::new(Semaphore::new(config.max_running as usize)),
         })
+    }
+
+    /// The error as a caller may see it. Where this server's shares lie is its operator's business.
+    pub fn discreet(&self, error: Error) -> Error {
+        let Some(address) = &self.database_address else { return error };
+        Error::new(error.kind(), error.to_string().replace(&format!(" at {address}"), ""))
     }
 
     /// Keeps commits out for as long as the result lives.
@@ -143,8 +157,8 @@ pub async fn handle(node: &Arc<Node>, call: Call) -> Result<Bytes> {
         Prepared::Run(run) => {
             let node = node.clone();
             let work = move || {
-                let (outcome, body) =
-                    execute(&node, call, run).inspect_err(|error| event.failed(error))?;
+                let (outcome, body) = execute(&node, call, run, &mut event)
+                    .inspect_err(|error| event.failed(error))?;
                 event.ended(outcome);
                 Ok(body)
             };
@@ -220,9 +234,9 @@ async fn prepare(node: &Arc<Node>, call: &Call) -> Result<Prepared> {
 }
 
 /// Runs the protocol. Returns a word for the audit log, and the reply.
-fn execute(node: &Node, call: Call, run: Run) -> Result<(&'static str, Bytes)> {
+fn execute(node: &Node, call: Call, run: Run, event: &mut Event) -> Result<(&'static str, Bytes)> {
     let Run { name: run, peer, dealer, is_retry, _held } = run;
-    let (gallery, Call { request, content, incoming, as_json, admitted: _admitted, .. }) =
+    let (gallery, Call { request, content, incoming, challenge, admitted: _admitted, .. }) =
         (node.gallery()?, call);
     let operation = incoming.operation();
     let charged = operation.probes() > 0;
@@ -243,25 +257,30 @@ fn execute(node: &Node, call: Call, run: Run) -> Result<(&'static str, Bytes)> {
     let failures = Window { limit: node.config.max_failures, seconds: node.config.failure_seconds };
     let presumed = match operation {
         Operation::Verify { id } => {
-            Some((id.clone(), gallery.ledger.presume_failure(request, id, failures, clock::now())?))
+            Some(gallery.ledger.presume_failure(request, id, failures, clock::now())?)
         }
         _ => None,
     };
+    let step = operation.change().map(|_| operation.clone());
+    // Only now, or any client could fill the log by naming ids in a change that it may not make.
+    event.ids.extend(people::changed_by(gallery, operation));
 
     let (frame, verdict) = block_on(gallery.server.run(incoming, run, peer, dealer));
-    if let Some((id, by_this_run)) = presumed
-        && (verdict == Verdict::Match || verdict == Verdict::Withheld && by_this_run)
-    {
-        gallery.ledger.acquit(request, &id)?;
-    }
-    if let Some(history) = history.filter(|_| frame.is_ok() || verdict != Verdict::Withheld) {
-        gallery.ledger.note_answer(request, history)?;
+    if charged {
+        let answered_at = history.filter(|_| frame.is_ok() || verdict != Verdict::Withheld);
+        let acquitted = presumed
+            .filter(|it| verdict == Verdict::Match || verdict == Verdict::Withheld && it.is_new);
+        gallery.ledger.conclude(request, answered_at, acquitted)?;
     }
     if uses_stock {
         gallery.used.notify_one();
     }
     let frame = frame?;
-    let body: Bytes = match as_json {
+    // The step is made, and must not seem to have failed.
+    if let Some(Err(error)) = step.map(|step| people::follow(gallery, &step, &event.ids)) {
+        tracing::error!(%error, "cannot end a lockout");
+    }
+    let body: Bytes = match challenge.is_some() {
         true => {
             let decision = Decision { r#match: verdict == Verdict::Match };
             // Of one length, or TLS would show the network which it is.

@@ -6,6 +6,7 @@ mod gallery;
 mod keeper;
 mod lease;
 mod links;
+mod people;
 mod policy;
 mod replies;
 mod routes;

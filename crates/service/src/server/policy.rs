@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use veilmatch_base::{Error, ErrorKind, Result, bail};
+use veilmatch_base::{Error, ErrorKind, Result, bail, ensure};
 use veilmatch_gallery::{Operation, Reveal};
 
 use super::gallery::Call;
@@ -10,6 +10,14 @@ use super::{Caller, Node, blocking};
 use crate::clock::Window;
 use crate::config::Role;
 use crate::credential::Permission;
+use crate::ledger::Charge;
+
+/// Once a probe has matched, a few hundred more can give the template away, and the servers cannot
+/// see which searches fail. Verifications are held back by the limit on failures too.
+const DEFAULT_SEARCHES: u64 = 1000;
+const DEFAULT_VERIFICATIONS: u64 = 100_000;
+/// Of both kinds together.
+const DEFAULT_FOR_ADMIN: u64 = 100_000;
 
 /// Says whether the call was charged before.
 pub async fn charge(node: &Arc<Node>, call: &Call) -> Result<bool> {
@@ -18,13 +26,21 @@ pub async fn charge(node: &Arc<Node>, call: &Call) -> Result<bool> {
         return Ok(false);
     }
     let Caller::Client(client) = call.caller.clone() else { return Err(forbidden()) };
-    let budget = Window {
-        limit: client.budget.unwrap_or(node.config.budget),
-        seconds: node.config.budget_seconds,
-    };
+    let is_verification = matches!(call.incoming.operation(), Operation::Verify { .. });
+    let for_admin = client.permissions.contains(&Permission::Admin).then_some(DEFAULT_FOR_ADMIN);
+    let shared = client.budget.or(node.config.budget).or(for_admin);
+    let own = if is_verification { DEFAULT_VERIFICATIONS } else { DEFAULT_SEARCHES };
+    let budget = Window { limit: shared.unwrap_or(own), seconds: node.config.budget_seconds };
+    let charge = Charge { probes, is_verification, budget, is_shared: shared.is_some() };
     let (node, request, content, time) = (node.clone(), call.request, call.content, call.time);
-    blocking(move || node.gallery()?.ledger.charge(&client, request, content, probes, budget, time))
-        .await
+    let challenge = call.challenge;
+    blocking(move || {
+        let gallery = node.gallery()?;
+        let is_retry = gallery.ledger.charge(&client, request, content, charge, time)?;
+        challenge.inspect(|&nonce| gallery.challenges.spend(&client.fingerprint, nonce));
+        Ok(is_retry)
+    })
+    .await
 }
 
 pub fn authorise(node: &Node, caller: &Caller, operation: &Operation) -> Result<()> {
@@ -35,7 +51,13 @@ pub fn authorise(node: &Node, caller: &Caller, operation: &Operation) -> Result<
     }
     let limit = node.config.max_enrol_templates;
     let (any_of, why): (&[_], _) = match operation {
-        Op::Summary | Op::Roster(_) | Op::Contains(_) | Op::Settle { .. } => return Ok(()),
+        Op::Summary | Op::Settle { .. } => return Ok(()),
+        Op::Roster(_) | Op::Contains(_) => return may_list(node, caller),
+        // Its reply brings the ids, whatever answer it prepares for.
+        Op::Prepare { known: Some(_), query, .. } => {
+            may_search(node, caller, query.reveal, "to search")?;
+            return may_list(node, caller);
+        }
         Op::Prepare { query, .. } | Op::Identify { query, .. } => {
             return may_search(node, caller, query.reveal, "to search").map(drop);
         }
@@ -66,6 +88,25 @@ pub fn authorise(node: &Node, caller: &Caller, operation: &Operation) -> Result<
 pub fn may_verify<'a>(node: &Node, caller: &'a Caller) -> Result<&'a str> {
     require(node, caller, &[Permission::Verify], "to verify")
         .or_else(|_| may_search(node, caller, Reveal::Ids, "to verify"))
+}
+
+/// Ids go only to those who manage them, or whose searches must name them. Looking ids up is listing
+/// them, as thousands can be tried in one request.
+fn may_list(node: &Node, caller: &Caller) -> Result<()> {
+    let Caller::Client(client) = caller else { return Err(forbidden()) };
+    let allows = |role: &Permission| match role {
+        Permission::Enrol | Permission::Import | Permission::Admin => true,
+        Permission::Query => client.reveals.iter().any(|reveal| reveal.names_people()),
+        Permission::Verify => false,
+    };
+    let (name, own) = (&client.name, node.config.role);
+    ensure!(
+        client.permissions.iter().any(allows),
+        Forbidden,
+        "\"{name}\" may not list or look up ids on {own}; that needs the enrol, import or admin \
+         role, or query with the answer ids or best"
+    );
+    Ok(())
 }
 
 fn may_search<'a>(node: &Node, caller: &'a Caller, reveal: Reveal, why: &str) -> Result<&'a str> {

@@ -119,7 +119,7 @@ async fn description() -> impl IntoResponse {
 async fn request(State(node): State<Arc<Node>>, posted: Posted) -> Result<Response, Refusal> {
     let request = wire::parse_nonce(&posted.last_segment)?;
     let incoming = node.gallery()?.server.accept(request, wire::decode(posted.body.clone())?)?;
-    posted.answer(&node, request, incoming, false).await
+    posted.answer(&node, request, incoming, None).await
 }
 
 /// This server's half of a one-time challenge for a sealed probe. Needs the query or verify role.
@@ -151,20 +151,26 @@ async fn sealed(State(node): State<Arc<Node>>, posted: Posted) -> Result<Respons
     IdFault::check(&id)?;
     let open = || {
         // A retry of a request that was let in before has had its challenge.
-        let is_retry = gallery.ledger.was_charged(request, posted.content(), posted.time)?;
+        let was_charged = || gallery.ledger.was_charged(request, posted.content(), posted.time);
+        let is_retry = was_charged()?;
         let envelope = BASE64_STANDARD.decode(envelope).unwrap_or_default();
         let (nonce, share) = gallery.seal_key.open(&gallery.setup, gallery.side, &id, &envelope)?;
-        if !is_retry {
-            gallery.challenges.answer(client, &id, nonce, request)?;
+        // Its first sending may have been charged just now.
+        if !is_retry
+            && let Err(error) = gallery.challenges.answer(client, &id, nonce, request)
+            && !was_charged()?
+        {
+            return Err(error);
         }
         let context = crate::envelope::associated(&envelope, &id);
-        gallery.server.accept_verification(request, id.clone(), share, (&envelope, &context))
+        let whole = (&*envelope, &*context);
+        Ok((gallery.server.accept_verification(request, id.clone(), share, whole)?, nonce))
     };
     let refused = |error: &Error| {
         Event::new(node.clone(), &posted.caller, "verify-sealed", Some(&id)).failed(error)
     };
-    let incoming = open().inspect_err(refused)?;
-    posted.answer(&node, request, incoming, true).await
+    let (incoming, challenge) = open().inspect_err(refused)?;
+    posted.answer(&node, request, incoming, Some(challenge)).await
 }
 
 /// Forgets an id's failed verifications on this server. Needs the admin role.
@@ -179,7 +185,7 @@ async fn unlock(State(node): State<Arc<Node>>, posted: Posted) -> Result<Json<Su
         let mut event = Event::new(node.clone(), &posted.caller, "unlock", Some(&id));
         let allowed = require(&node, &posted.caller, &[Permission::Admin], "to unlock");
         allowed
-            .and_then(|_| node.gallery()?.ledger.unlock(&id))
+            .and_then(|_| node.gallery()?.ledger.unlock(&event.ids))
             .inspect_err(|error| event.failed(error))?;
         event.ended("ok");
         Ok(Subject { id })
@@ -285,13 +291,22 @@ impl Posted {
         node: &Arc<Node>,
         request: Nonce,
         incoming: Incoming,
-        as_json: bool,
+        challenge: Option<Nonce>,
     ) -> Result<Response, Refusal> {
         let (content, Self { caller, admitted, time, .. }) = (self.content(), self);
-        let call =
-            Call { caller, request, content, incoming, as_json, admitted: admitted.clone(), time };
-        let reply = admitted.until_sent(gallery::handle(node, call).await?);
-        Ok(([(CONTENT_TYPE, if as_json { JSON } else { BINARY })], reply).into_response())
+        let call = Call {
+            caller,
+            request,
+            content,
+            incoming,
+            challenge,
+            admitted: admitted.clone(),
+            time,
+        };
+        let (gallery, reply) = (node.gallery()?, gallery::handle(node, call).await);
+        let reply = admitted.until_sent(reply.map_err(|error| gallery.discreet(error))?);
+        Ok(([(CONTENT_TYPE, if challenge.is_some() { JSON } else { BINARY })], reply)
+            .into_response())
     }
 }
 

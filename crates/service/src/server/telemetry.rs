@@ -1,23 +1,21 @@
 //! Metrics, the log and the audit log. None of them is ever given a share or a key.
 
-use std::fs::File;
-use std::io::Write;
 use std::sync::Arc;
-use std::time::{Instant, SystemTime};
+use std::time::Instant;
 
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
-use serde_json::json;
 use veilmatch_base::{Error, ErrorKind, Nonce, Result};
 use veilmatch_gallery::Operation;
-use veilmatch_store::files::{self, At};
 
 use super::gallery::Call;
 use super::{Caller, Node};
-use crate::config::{AUDIT_LOG, Config};
+use crate::audit::{AuditEntry, AuditLog};
+use crate::config::Config;
+use crate::id_hash::IdHash;
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
 
@@ -33,13 +31,11 @@ pub struct Telemetry {
     /// Server A alone sets these.
     pub prepared: Gauge,
     pub version: Gauge,
-    audit_log: Option<File>,
+    audit_log: AuditLog,
 }
 
 impl Telemetry {
     pub fn new(config: &Config) -> Result<Self> {
-        let path = &config.file(AUDIT_LOG);
-        let open = |_| files::private().create(true).append(true).open(path).at(path);
         let mut own = Self {
             registry: Registry::with_prefix("veilmatch"),
             operations: Family::default(),
@@ -53,8 +49,9 @@ impl Telemetry {
             worker_bytes: Gauge::default(),
             prepared: Gauge::default(),
             version: Gauge::default(),
-            audit_log: config.role.side().map(open).transpose()?,
+            audit_log: AuditLog::in_folder(&config.folder),
         };
+        config.role.side().map(|_| own.audit_log.check()).transpose()?;
         let registry = &mut own.registry;
         registry.register("operations", "Operations, by outcome", own.operations.clone());
         registry.register(
@@ -90,7 +87,8 @@ pub struct Event {
     client: Option<String>,
     request: Option<Nonce>,
     count: Option<u64>,
-    id: Option<String>,
+    /// Whom it is about.
+    pub ids: Vec<IdHash>,
     outcome: &'static str,
 }
 
@@ -102,15 +100,15 @@ impl Event {
         id: Option<&str>,
     ) -> Self {
         let client = caller.client().map(|client| client.name.clone());
-        let (start, id) = (Instant::now(), id.map(str::to_owned));
+        let ids = node.gallery().ok().zip(id).map(|(gallery, id)| gallery.ledger.hash(id));
         Self {
             node,
-            start,
+            start: Instant::now(),
             operation,
             client,
             request: None,
             count: None,
-            id,
+            ids: Vec::from_iter(ids),
             outcome: "abandoned",
         }
     }
@@ -128,7 +126,7 @@ impl Event {
                 (name, Some((*probes).into()), None)
             }
             Operation::Screen { ids, .. } => ("screen", Some(ids.len() as u64), None),
-            Operation::Verify { id } if call.as_json => {
+            Operation::Verify { id } if call.challenge.is_some() => {
                 ("verify-sealed", Some(1), Some(id.as_str()))
             }
             Operation::Verify { id } => ("verify", Some(1), Some(id.as_str())),
@@ -136,7 +134,12 @@ impl Event {
             Operation::Stage { ids, trusted, .. } => {
                 (if *trusted { "stage-trusted" } else { "stage" }, Some(ids.len() as u64), None)
             }
-            Operation::Restage { .. } => ("refresh", None, None),
+            Operation::Restage { .. } => ("stage-refresh", None, None),
+            Operation::Enroll { change, staged, .. }
+                if node.gallery().is_ok_and(|gallery| gallery.staged.is_refresh(*change)) =>
+            {
+                ("refresh", Some(*staged), None)
+            }
             Operation::Enroll { staged, .. } => ("enroll", Some(*staged), None),
             Operation::Remove { ids, .. } => ("remove", Some(ids.len() as u64), None),
             Operation::Settle { .. } => ("settle", None, None),
@@ -176,17 +179,11 @@ impl Drop for Event {
             .get_or_create(&[("operation", operation)])
             .observe(self.start.elapsed().as_secs_f64());
 
-        let (Some(client), Some(mut log)) = (&self.client, telemetry.audit_log.as_ref()) else {
-            return;
-        };
-        let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as f64 / 1e3;
-        let mut entry = json!({
-            "time": time, "client": client, "operation": operation, "outcome": self.outcome,
-            "request": self.request.map(|request| hex::encode(request.0)), "count": self.count, "id": self.id,
-        });
-        entry.as_object_mut().expect("it is an object").retain(|_, value| !value.is_null());
-        if let Err(cause) = log.write_all(format!("{entry}\n").as_bytes()) {
-            tracing::error!(%cause, "cannot write the audit log");
+        if let client @ Some(_) = self.client.take() {
+            let (request, count) = (self.request.map(|it| hex::encode(it.0)), self.count);
+            let entry =
+                AuditEntry { client, request, count, ..AuditEntry::new(operation, self.outcome) };
+            telemetry.audit_log.note(entry, &self.ids);
         }
     }
 }

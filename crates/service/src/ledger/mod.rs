@@ -3,6 +3,9 @@
 //! It is apart from the gallery's data, so that restoring those brings back no revoked credential
 //! and refills no budget. Times are seconds since 1970, and always given by the caller.
 
+mod upgrade;
+
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use parking_lot::Mutex;
@@ -12,29 +15,36 @@ use veilmatch_base::{Error, ErrorKind, Nonce, Result, ensure};
 use veilmatch_gallery::Reveal;
 use veilmatch_store::files::{self, At};
 
+use self::upgrade::MIGRATIONS;
+use crate::audit::AuditLog;
 use crate::clock::Window;
 use crate::credential::{Credential, Permission};
-use crate::sqlite::{self, Journal, Migration, explain};
+use crate::id_hash::{IdHash, IdKey};
+use crate::lockout::{self, Tally};
+use crate::sqlite::{self, Journal, explain};
 
 /// For how long a request may be sent again without charge, and how often it may be run meanwhile.
 pub const RETRY_SECONDS: i64 = 600;
 const MAX_RUNS: i64 = 32;
+const LOG_IS_CLEAR: &str = "SELECT 1 FROM id_key WHERE NOT covers_log";
 
-const MIGRATIONS: &[Migration] = &[&|db| db.execute_batch(SCHEMA)];
-const SCHEMA: &str = "
-    CREATE TABLE clients (
-        fingerprint TEXT PRIMARY KEY, name TEXT NOT NULL, permissions INTEGER NOT NULL,
-        reveals INTEGER NOT NULL, budget INTEGER, revoked INTEGER NOT NULL DEFAULT 0,
-        since INTEGER NOT NULL DEFAULT 0, used INTEGER NOT NULL DEFAULT 0
-    ) STRICT;
-    CREATE TABLE requests (
-        id BLOB PRIMARY KEY, content BLOB NOT NULL, time INTEGER NOT NULL,
-        runs INTEGER NOT NULL DEFAULT 0, answered_at BLOB, failed INTEGER NOT NULL DEFAULT 0
-    ) STRICT, WITHOUT ROWID;
-    CREATE INDEX requests_by_time ON requests (time);
-    CREATE TABLE failures (id TEXT PRIMARY KEY, since INTEGER NOT NULL, count INTEGER NOT NULL) STRICT;
-    CREATE INDEX failures_by_time ON failures (since);
-";
+/// What a request costs, and the budget that it must fit.
+#[derive(Clone, Copy)]
+pub struct Charge {
+    pub probes: u64,
+    pub is_verification: bool,
+    pub budget: Window,
+    /// Whether searches and verifications both count against it, or only the request's own kind.
+    pub is_shared: bool,
+}
+
+/// A verification's failure, which has been counted.
+pub struct Presumed {
+    id: IdHash,
+    tally: Tally,
+    /// Whether this run counted it, and not an earlier one of the same request.
+    pub is_new: bool,
+}
 
 /// The crash that a write survives; the values are SQLite's.
 enum Durability {
@@ -44,6 +54,7 @@ enum Durability {
 
 pub struct Ledger {
     path: PathBuf,
+    key: IdKey,
     writer: Mutex<Connection>,
     /// Every request looks up its credential, and should not wait for another's charge to be synced.
     reader: Mutex<Connection>,
@@ -53,30 +64,48 @@ impl Ledger {
     pub fn create(path: &Path) -> Result<()> {
         files::create_file(path, &[])?;
         let lay_out = |db: &Connection| sqlite::migrate(db, MIGRATIONS).map(Ok);
-        sqlite::connect(path, Journal::WriteAhead)
-            .and_then(|mut db| sqlite::transact(&mut db, TransactionBehavior::Deferred, lay_out))
-            .map_err(|cause| explain(path.display(), cause))?
+        sqlite::transact(&mut connect(path)?, TransactionBehavior::Deferred, lay_out)
+            .map_err(|cause| explain(path.display(), cause))??;
+        Self::open(path).map(drop)
     }
 
-    pub fn open(path: &Path) -> Result<Self> {
-        path.metadata().at(path)?;
-        let connect = || {
-            let connection = sqlite::connect(path, Journal::WriteAhead);
-            connection.map(Mutex::new).map_err(|cause| explain(path.display(), cause))
+    /// Whether [`Self::open`] would migrate it, which must not happen under a running server.
+    pub fn is_outdated(path: &Path) -> Result<bool> {
+        let db = connect(path)?;
+        let is_outdated = || match sqlite::version(&db)? as usize {
+            version if version == MIGRATIONS.len() => db.prepare(LOG_IS_CLEAR)?.exists([]),
+            version => Ok(version < MIGRATIONS.len()),
         };
-        let ledger = Self { path: path.into(), writer: connect()?, reader: connect()? };
-        sqlite::upgrade(&mut ledger.writer.lock(), path, MIGRATIONS)
-            .map_err(|cause| explain(path.display(), cause))??;
+        is_outdated().map_err(|cause| explain(path.display(), cause))
+    }
+
+    /// Brings it and the audit log beside it up to date. What a crash cuts short, the next call does.
+    pub fn open(path: &Path) -> Result<Self> {
+        let (mut writer, failed) = (connect(path)?, |cause| explain(path.display(), cause));
+        sqlite::upgrade(&mut writer, path, MIGRATIONS).map_err(failed)??;
+        let (key, reader) = (IdKey::read(&writer).map_err(failed)?, connect(path)?.into());
+        let ledger = Self { path: path.into(), key, writer: writer.into(), reader };
+        if ledger.read(|db| db.prepare(LOG_IS_CLEAR)?.exists([]))? {
+            for log in AuditLog::in_folder(&path.with_file_name(".")).parts()? {
+                upgrade::hash_log(&log, &ledger.key)?;
+            }
+            ledger.read(sqlite::empty_journal)?;
+            ledger.write(|db| db.execute("UPDATE id_key SET covers_log = 1", []).map(Ok))?;
+        }
         Ok(ledger)
     }
 
-    pub fn copy_to(&self, path: &Path) -> Result<()> {
-        files::create_file(path, &[])?;
-        let target = files::literal(path);
-        self.read(|db| {
-            db.execute("VACUUM INTO CAST(? AS TEXT)", [target.as_os_str().as_encoded_bytes()])
-        })?;
-        files::sync(path)
+    /// Copies a ledger as it is, which a server may be using.
+    pub fn copy(from: &Path, to: &Path) -> Result<()> {
+        let (db, target) = (connect(from)?, files::literal(to));
+        files::create_file(to, &[])?;
+        db.execute("VACUUM INTO CAST(? AS TEXT)", [target.as_os_str().as_encoded_bytes()])
+            .map_err(|cause| explain(from.display(), cause))?;
+        files::sync(to)
+    }
+
+    pub fn hash(&self, id: &str) -> IdHash {
+        self.key.hash(id)
     }
 
     /// Registers a certificate, or changes the roles and budget of one that has this name already.
@@ -139,33 +168,52 @@ impl Ledger {
         client: &Credential,
         request: Nonce,
         content: Digest,
-        probes: u64,
-        budget: Window,
+        Charge { probes, is_verification, budget, is_shared }: Charge,
         now: i64,
     ) -> Result<bool> {
         self.write(|db| {
-            db.execute("DELETE FROM requests WHERE time < ?", [now - RETRY_SECONDS])?;
-            let sql = "SELECT content, runs FROM requests WHERE id = ?";
-            let earlier = db.query_one(sql, [request.0], |row| Ok((row.get::<_, Digest>(0)?, row.get::<_, i64>(1)?)));
+            // Rows stay for longer than they count, so that a request finds what its own time says.
+            db.execute("DELETE FROM requests WHERE time < ?", [now - 2 * RETRY_SECONDS])?;
+            let sql = "SELECT content, runs FROM requests WHERE id = ? AND time >= ?";
+            let earlier = db.query_one(sql, params![request.0, now - RETRY_SECONDS], |row| {
+                <(Digest, i64)>::try_from(row)
+            });
             match earlier.optional()? {
-                Some((earlier, runs)) if earlier == content && runs < MAX_RUNS => return Ok(Ok(true)),
+                Some((earlier, runs)) if earlier == content && runs < MAX_RUNS => {
+                    return Ok(Ok(true));
+                }
                 Some((earlier, _)) if earlier == content => {
-                    return Ok(Err(Error::new(ErrorKind::Conflict, "this request was run too often; make a new one")));
+                    let message = "this request was run too often; make a new one";
+                    return Ok(Err(Error::new(ErrorKind::Conflict, message)));
                 }
                 Some(_) => return Ok(Err(conflict())),
                 None => {}
             }
 
-            let sql = "UPDATE clients SET used = ?1 + iif(since > ?2, used, 0), since = iif(since > ?2, since, ?3)
-                       WHERE fingerprint = ?4 RETURNING used, since";
-            let values = params![probes as i64, now - budget.seconds as i64, now, client.fingerprint];
-            let (used, since): (i64, i64) = db.query_one(sql, values, |row| row.try_into())?;
-            if used as u64 > budget.limit {
-                let (name, left, wait) = (&client.name, budget.limit.saturating_sub(used as u64 - probes), since + budget.seconds as i64 - now);
-                let message = format!("\"{name}\" has {left} of its budget of {} probes left, and asked for {probes}; it is renewed in {wait} s, or each server's operator can raise it with `veilmatch client add --budget`", budget.limit);
+            let sql = "UPDATE clients SET used = ?1 + iif(since > ?3, used, 0),
+                       verified = ?1 * ?2 + iif(since > ?3, verified, 0), since = iif(since > ?3, since, ?4)
+                       WHERE fingerprint = ?5 RETURNING used, verified, since";
+            let start = now - budget.seconds as i64;
+            let values = params![probes as i64, is_verification, start, now, client.fingerprint];
+            let (all, verified, since): (i64, i64, i64) =
+                db.query_one(sql, values, |row| row.try_into())?;
+            let (used, kind) = match (is_shared, is_verification) {
+                (true, _) => (all as u64, "probes"),
+                (false, true) => (verified as u64, "verifications"),
+                (false, false) => ((all - verified) as u64, "searches"),
+            };
+            if used > budget.limit {
+                let (name, limit, wait) = (&client.name, budget.limit, since - start);
+                let (left, command) = (limit.saturating_sub(used - probes), client.budget_command());
+                let message = format!(
+                    "\"{name}\" has {left} of its budget of {limit} {kind} left, and asked for \
+                     {probes}; it is renewed in {wait} s, or each server's operator can raise it \
+                     with `{command}`"
+                );
                 return Ok(Err(Error::new(ErrorKind::OverBudget, message)));
             }
-            db.execute("INSERT INTO requests (id, content, time) VALUES (?, ?, ?)", params![request.0, content, now])?;
+            let sql = "REPLACE INTO requests (id, content, time) VALUES (?, ?, ?)";
+            db.execute(sql, params![request.0, content, now])?;
             Ok(Ok(false))
         })
     }
@@ -183,11 +231,20 @@ impl Ledger {
         Ok(())
     }
 
-    /// Notes a run whose result has left this server.
-    pub fn note_answer(&self, request: Nonce, history: Digest) -> Result<()> {
-        let sql = "UPDATE requests SET runs = runs + 1, answered_at = ? WHERE id = ?";
+    /// Notes the gallery for which a run's result has left this server, if it has, and takes back its
+    /// failure, if it is `acquitted`. It is one write, or the network could count them to see a match.
+    pub fn conclude(
+        &self,
+        request: Nonce,
+        answered_at: Option<Digest>,
+        acquitted: Option<Presumed>,
+    ) -> Result<()> {
         self.transact(Durability::Process, |db| {
-            db.execute(sql, params![history, request.0]).map(|_| Ok(()))
+            let sql =
+                "UPDATE requests SET runs = runs + (?1 NOT NULL), tally = iif(?2, NULL, tally),
+                       answered_at = ifnull(?1, answered_at) WHERE id = ?3";
+            db.execute(sql, params![answered_at, acquitted.is_some(), request.0])?;
+            acquitted.map_or(Ok(()), |it| lockout::acquit(db, it.id, it.tally)).map(Ok)
         })
     }
 
@@ -201,45 +258,35 @@ impl Ledger {
         }
     }
 
-    /// Counts a verification as failed before it is run, so that no crash makes a guess free. Says
-    /// whether it did: an earlier run of the same request may have.
+    /// Counts a verification as failed before it is run, unless an earlier run of the request has.
     pub fn presume_failure(
         &self,
         request: Nonce,
         id: &str,
-        failures: Window,
+        window: Window,
         now: i64,
-    ) -> Result<bool> {
+    ) -> Result<Presumed> {
+        let presumed = |tally, is_new| Presumed { id: self.hash(id), tally, is_new };
         self.write(|db| {
-            let sql = "SELECT failed FROM requests WHERE id = ?";
-            if db.query_one(sql, [request.0], |row| row.get(0)).optional()? == Some(true) {
-                return Ok(Ok(false));
+            let sql = "SELECT tally FROM requests WHERE id = ? AND tally NOT NULL";
+            if let Some(tally) = db.query_one(sql, [request.0], |row| row.get(0)).optional()? {
+                return Ok(Ok(presumed(Tally(tally), false)));
             }
-            db.execute("UPDATE requests SET failed = 1 WHERE id = ?", [request.0])?;
-            db.execute("DELETE FROM failures WHERE since <= ?", [now - failures.seconds as i64])?;
-            let sql = "INSERT INTO failures VALUES (?, ?, 1) ON CONFLICT DO UPDATE SET count = count + 1 RETURNING count, since";
-            let (count, since): (i64, i64) = db.query_one(sql, params![id, now], |row| row.try_into())?;
-            if count as u64 > failures.limit {
-                let (limit, wait) = (failures.limit, since + failures.seconds as i64 - now);
-                let message = format!("\"{id}\" has failed {limit} verifications; wait {wait} s, or have it unlocked");
-                return Ok(Err(Error::new(ErrorKind::Locked, message)));
-            }
-            Ok(Ok(true))
+            let counted =
+                lockout::presume_failure(db, &self.key, id, "failed verifications", window, now)?;
+            let values = params![counted.as_ref().ok().map(|tally| tally.0), request.0];
+            db.execute("UPDATE requests SET tally = ? WHERE id = ?", values)?;
+            Ok(counted.map(|tally| presumed(tally, true)))
         })
     }
 
-    /// Takes back that request's failure alone. A match clears no others, or a guesser could
-    /// keep going for as long as the rightful person does.
-    pub fn acquit(&self, request: Nonce, id: &str) -> Result<()> {
-        self.transact(Durability::Process, |db| {
-            db.execute("UPDATE requests SET failed = 0 WHERE id = ?", [request.0])?;
-            db.execute("UPDATE failures SET count = count - 1 WHERE id = ?", [id])?;
-            db.execute("DELETE FROM failures WHERE id = ? AND count <= 0", [id]).map(|_| Ok(()))
-        })
+    /// The ids that have failures.
+    pub fn failing(&self) -> Result<HashSet<IdHash>> {
+        self.read(lockout::failing)
     }
 
-    pub fn unlock(&self, id: &str) -> Result<()> {
-        self.write(|db| db.execute("DELETE FROM failures WHERE id = ?", [id]).map(|_| Ok(())))
+    pub fn unlock(&self, ids: &[IdHash]) -> Result<()> {
+        self.write(|db| ids.iter().try_for_each(|&id| lockout::clear(db, id)).map(Ok))
     }
 
     fn read<T>(&self, work: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
@@ -261,6 +308,11 @@ impl Ledger {
             .and_then(|()| sqlite::transact(&mut connection, TransactionBehavior::Immediate, work))
             .map_err(|cause| explain(self.path.display(), cause))?
     }
+}
+
+fn connect(path: &Path) -> Result<Connection> {
+    path.metadata().at(path)?;
+    sqlite::connect(path, Journal::WriteAhead).map_err(|cause| explain(path.display(), cause))
 }
 
 pub fn conflict() -> Error {
@@ -285,6 +337,7 @@ fn credential(row: &Row) -> rusqlite::Result<Credential> {
         budget: row.get::<_, Option<i64>>("budget")?.map(|budget| budget.max(0) as u64),
         revoked: row.get("revoked")?,
         used: row.get::<_, i64>("used")?.max(0) as u64,
+        verified: row.get::<_, i64>("verified")?.max(0) as u64,
     })
 }
 
@@ -294,6 +347,10 @@ mod tests {
 
     const WINDOW: Window = Window { limit: 3, seconds: 1000 };
     const START: i64 = 1_000_000;
+
+    fn searches(probes: u64) -> Charge {
+        Charge { probes, is_verification: false, budget: WINDOW, is_shared: false }
+    }
 
     fn ledger() -> (Ledger, Credential, tempfile::TempDir) {
         let folder = tempfile::tempdir().unwrap();
@@ -313,8 +370,7 @@ mod tests {
                 &client,
                 Nonce([request; 16]),
                 [content; 32],
-                probes,
-                WINDOW,
+                searches(probes),
                 START + after,
             );
             charged.map_err(|error| error.kind())
@@ -326,7 +382,7 @@ mod tests {
         for _ in 0..MAX_RUNS {
             assert_eq!(charge(1, 1, 2, RETRY_SECONDS), Ok(true));
             ledger.check_rerun(Nonce([1; 16]), [7; 32]).unwrap();
-            ledger.note_answer(Nonce([1; 16]), [7; 32]).unwrap();
+            ledger.conclude(Nonce([1; 16]), Some([7; 32]), None).unwrap();
         }
         assert!(ledger.check_rerun(Nonce([1; 16]), [8; 32]).is_err());
         assert_eq!(charge(1, 1, 2, RETRY_SECONDS), Err(ErrorKind::Conflict));
@@ -340,17 +396,30 @@ mod tests {
         let (ledger, client, _folder) = ledger();
         let verify = |request, after| {
             let (request, now) = (Nonce([request; 16]), START + after);
-            ledger.charge(&client, request, [0; 32], 0, WINDOW, now).unwrap();
+            ledger.charge(&client, request, [0; 32], searches(0), now).unwrap();
             ledger.presume_failure(request, "alice", WINDOW, now).map_err(|error| error.kind())
         };
+        let counts = |request, after| verify(request, after).map(|presumed| presumed.is_new);
+        assert_eq!([counts(1, 0), counts(1, 0), counts(2, 0)], [true, false, true].map(Ok));
+        ledger.conclude(Nonce([3; 16]), None, Some(verify(3, 0).unwrap())).unwrap();
         assert_eq!(
-            [verify(1, 0), verify(1, 0), verify(2, 0), verify(3, 0)],
-            [true, false, true, true].map(Ok)
-        );
-        ledger.acquit(Nonce([3; 16]), "alice").unwrap();
-        assert_eq!(
-            [verify(4, 0), verify(5, 999), verify(6, 1000)],
+            [counts(4, 0), counts(5, 999), counts(6, 1000)],
             [Ok(true), Err(ErrorKind::Locked), Ok(true)]
         );
+    }
+
+    #[test]
+    fn a_request_from_before_an_unlock_takes_back_no_later_failure() {
+        let (ledger, client, _folder) = ledger();
+        let verify = |request| {
+            ledger.charge(&client, Nonce([request; 16]), [0; 32], searches(0), START).unwrap();
+            ledger.presume_failure(Nonce([request; 16]), "alice", WINDOW, START)
+        };
+        let (running, _sent_again) = (verify(1).unwrap(), verify(2).unwrap());
+        ledger.unlock(&[ledger.hash("alice")]).unwrap();
+        assert!([3, 4, 5].map(verify).iter().all(Result::is_ok));
+        ledger.conclude(Nonce([1; 16]), None, Some(running)).unwrap();
+        ledger.conclude(Nonce([2; 16]), None, Some(verify(2).unwrap())).unwrap();
+        assert_eq!(verify(6).err().map(|error| error.kind()), Some(ErrorKind::Locked));
     }
 }
