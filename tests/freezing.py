@@ -23,12 +23,15 @@ import shim
 import veilmatch
 from deployment import Deployment
 from postgres import running_postgres
-from support import SERVERS, quick_folder
+from support import SERVERS, create, enroll, quick_folder, sample
 from veilmatch import Gallery, admin, gate, login, mpc, reference
 
 FROZEN = Path(__file__).resolve().with_name("frozen")
 DIM = 8
 IDS = ["alice", "bob", "bob", "zoë 李"]
+#: Samples whose ids release 0.1.0 stored as they are: two spellings of one name, a name with a
+#: separate accent, and one that begins with the Kelvin sign.
+SPELLED = ["Jose\u0301/1", "ann", "Jos\u00e9/2", "Zoe\u0308", "\u212aim"]
 COSINE = {"dim": DIM, "metric": "cosine", "min_similarity": 0.9}
 SPECS = {
     "cosine": COSINE | {"gallery_size": 1000},
@@ -139,28 +142,30 @@ def galleries(out):
     gallery.set_bound(min_similarity=0.95, gallery_size=500)
     note(out / "changed.json", gallery.spec, [IDS[3], "alice", "dave"], [templates[3], *later])
 
-    spec, templates = cut_short(out / "cut-short")
-    note(out / "cut-short.json", spec, [IDS[0], IDS[3]], templates[[0, 3]])
+    with TemporaryDirectory() as scratch:
+        gallery, templates = gallery_of(Path(scratch, "whole"), COSINE)
+        cut_short(Path(scratch, "whole"), out / "cut-short", "bob")
+    note(out / "cut-short.json", gallery.spec, [IDS[0], IDS[3]], templates[[0, 3]])
 
 
-def cut_short(folder):
-    """A removal that server A has committed, and server B has only prepared."""
+def cut_short(whole, folder, id):
+    """A copy of `whole`, with a removal that server A has committed and B has only prepared."""
     remove = (
         "import os, shim, sys, veilmatch; gallery = veilmatch.Gallery.open(sys.argv[1]);"
         "shim.Plan.of(os.environ).arm(sys.argv[1] + '/server-b', int(sys.argv[2]), 'kill');"
-        "gallery.remove('bob')"
+        "gallery.remove(sys.argv[3])"
     )
     with TemporaryDirectory() as name:
         scratch = Path(name)
-        gallery, templates = gallery_of(scratch / "whole", COSINE)
-        env = os.environ | shim.build(scratch) | {"PYTHONPATH": str(FROZEN.parent)}
+        env = os.environ | shim.build(scratch)
         for step in itertools.count(1):
-            shutil.copytree(scratch / "whole", folder)
-            killed = subprocess.run([sys.executable, "-c", remove, folder, str(step)], env=env)
+            shutil.copytree(whole, folder)
+            command = [sys.executable, "-c", remove, folder, str(step), id]
+            killed = subprocess.run(command, cwd=FROZEN.parent, env=env)
             assert killed.returncode < 0
             shim.Plan.of(env).disarm()
-            if "bob" not in Gallery.open(shutil.copytree(folder, scratch / str(step))):
-                return gallery.spec, templates
+            if id not in Gallery.open(shutil.copytree(folder, scratch / str(step))):
+                return
             shutil.rmtree(folder)
 
 
@@ -277,6 +282,28 @@ def logins(out):
 def identities(out):
     for name in ("alice", "bob"):
         mpc.create_identity(out / f"{name}.key", out / f"{name}.crt")
+
+
+def spellings(out):
+    """Only release 0.1.0 could write these, so `write_all` leaves them out. Call it `in_2100`."""
+    with create(out / "gallery") as gallery:
+        enroll(gallery, SPELLED)
+    cut_short(out / "gallery", out / "cut-short", "Jos\u00e9")
+    parties = enumerate(("server_a", "server_b", "dealer"), 27481)
+    places = {party: f"127.0.0.1:{port}" for port, party in parties}
+    veilmatch.deploy(out / "gallery", out / "deployment", **places)
+
+    spec = {"dim": DIM, "metric": "cosine", "min_similarity": 0.95}
+    server = login.Server.create(out / "login", **spec)
+    provider = gate.Provider.create(
+        out / "provider", **spec, protocol=2, key_bits=2048, address="127.0.0.1:27484"
+    )
+    for number, name in enumerate(SPELLED):
+        id, template = name.partition("/")[0], sample(name, DIM)
+        login.Key.enroll(server, id, template, path=out / f"login-{number}.key")
+        gate.Device.enroll(provider, id, template, path=out / f"gate-{number}.key")
+    (out / "login.invitation").write_text(server.invite("Noe\u0308l") + "\n")
+    provider.invite("Noe\u0308l", out / "gate.invitation")
 
 
 def write_all():

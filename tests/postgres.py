@@ -128,6 +128,16 @@ class Postgres:
             for pid in reversed(stopped):
                 os.kill(pid, signal.SIGCONT)
 
+    @contextmanager
+    def snapshot(self, url):
+        """Meanwhile a session holds a snapshot of this database, as a backup does."""
+        command, env = [self.programs / "psql", *self._where(url), "-XAtq"], _own_environment()
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "encoding": "utf-8"}
+        with subprocess.Popen(command, env=env, **pipes) as psql:
+            print("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1;", file=psql.stdin, flush=True)
+            assert psql.stdout.readline() == "1\n"
+            yield
+
     def new_database(self, options=""):
         """The URL, password included, of an empty database."""
         name = f"store{next(self._numbers)}"
@@ -151,17 +161,17 @@ class Postgres:
 
     def client(self, program, url, *arguments):
         """Runs one of PostgreSQL's clients likewise, and returns what it prints."""
+        return self._run(program, *self._where(url), *arguments)
+
+    def _where(self, url):
         name = urlsplit(url).path[1:] if url else "postgres"
-        where = ["-h", self.folder, "-p", self.port, "-U", SUPERUSER, "-d", name]
-        return self._run(program, *where, *arguments)
+        return ["-h", self.folder, "-p", self.port, "-U", SUPERUSER, "-d", name]
 
     def _run(self, program, *arguments, **account):
-        # A developer's own PGHOSTADDR or PGSERVICE must not lead to another server.
-        env = {key: value for key, value in os.environ.items() if not key.startswith("PG")}
         done = subprocess.run(
             [self.programs / program, *arguments],
             cwd=self.folder,
-            env=env,
+            env=_own_environment(),
             capture_output=True,
             encoding="utf-8",
             check=False,
@@ -185,6 +195,11 @@ class Postgres:
         for pid in children:
             os.kill(pid, signal.SIGSTOP)
         return [first, *children]
+
+
+def _own_environment():
+    """A developer's own PGHOSTADDR or PGSERVICE must not lead to another server."""
+    return {key: value for key, value in os.environ.items() if not key.startswith("PG")}
 
 
 def _processes():

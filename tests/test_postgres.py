@@ -422,6 +422,36 @@ def test_searches_read_the_database_once_and_verifications_every_time(postgres, 
             gallery.verify("alice", sample("alice"))
 
 
+def table_files(postgres, url):
+    """The folder of a database's tables, once all changes are written there."""
+    [oid] = postgres.sql(url, "SELECT oid FROM pg_database WHERE datname = current_database()")
+    postgres.sql(url, "CHECKPOINT")
+    return postgres.data / "base" / oid
+
+
+def is_scrubbed(postgres, url):
+    return not postgres.sql(url, "SELECT name FROM notes WHERE name = 'unscrubbed'")
+
+
+def test_a_removed_id_leaves_the_tables_files_once_no_backup_can_see_it(postgres, deployment):
+    url, names = deployment.database("server-b"), [f"person-{number:04}." for number in range(2000)]
+    with deployment, deployment.open() as gallery:
+        enroll(gallery, names)
+        gallery.remove(names[0])
+        eventually(lambda: is_scrubbed(postgres, url))
+        assert not holders(table_files(postgres, url), [names[0].encode()])
+
+        with postgres.snapshot(url):
+            gallery.remove(names[1])
+            gallery.remove(names[2])
+            assert not is_scrubbed(postgres, url)
+            assert holders(table_files(postgres, url), [names[1].encode()])
+        eventually(lambda: is_scrubbed(postgres, url))
+        assert not holders(table_files(postgres, url), [name.encode() for name in names[:3]])
+        assert found(gallery, names[:5]) == names[3:5]
+        gallery.check()
+
+
 def test_a_removed_record_leaves_the_tables_files_at_a_full_vacuum(postgres, deployment):
     url = deployment.database("server-b")
     postgres.restart(log_statement="all")
@@ -430,9 +460,7 @@ def test_a_removed_record_leaves_the_tables_files_at_a_full_vacuum(postgres, dep
         record = InPostgres(postgres).records(deployment, "server-b")[-1]
         postgres.sql(url, "ANALYZE")
         gallery.remove("someone-forgotten")
-    [oid] = postgres.sql(url, "SELECT oid FROM pg_database WHERE datname = current_database()")
-    tables, traces = postgres.data / "base" / oid, [record[:32], b"someone-forgotten"]
-    postgres.sql(url, "CHECKPOINT")
+    tables, traces = table_files(postgres, url), [record[:32], b"someone-forgotten"]
     assert holders(tables, traces)
     postgres.sql(url, "VACUUM FULL veilmatch.shares, veilmatch.templates", "CHECKPOINT")
     assert not holders(tables, traces)

@@ -145,6 +145,18 @@ def test_no_id_outlives_a_large_removal_from_a_busy_catalogue(tmp_path):
             assert [id for id in batch.tolist() if id.encode() in catalogue] == []
 
 
+def test_a_lone_removal_clears_the_copies_that_moving_an_id_between_pages_left(tmp_path):
+    rng, gallery = np.random.default_rng(0), create(tmp_path)
+    ids = [f"<{number:05}{'x' * (number % 23)}>" for number in rng.permutation(3000)]
+    gallery.enroll(ids, rng.normal(size=(len(ids), DIM)))
+    catalogue = (tmp_path / "server-a/catalogue.db").read_bytes()
+    # The table and its index account for two.
+    copied = next(id for id in ids if catalogue.count(id.encode()) > 2)
+    gallery.remove(copied)
+    assert holders(tmp_path, [copied.encode()]) == []
+    gallery.check()
+
+
 def test_replacement_erases_the_old_shares(tmp_path):
     gallery = create(tmp_path)
     enroll(gallery, ["alice", "bob", "bob/2", "carol"])

@@ -48,7 +48,7 @@ def test_changes_are_kept_across_a_crash(store, deployment):
 
 
 def test_an_id_is_only_text(deployment):
-    ids = ["'); DROP TABLE shares; --", '{a,"b"}', "\\N", "NULL", " a", "a ", "A", "é", "e\u0301"]
+    ids = ["'); DROP TABLE shares; --", '{a,"b"}', "\\N", "NULL", " a", "a ", "A", "é", "É"]
     ids += ["😀" * 256, "%", "$1"]
     with deployment, deployment.open() as gallery:
         gallery.enroll(ids, samples(ids))

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use veilmatch_base::codec::Digest;
 use veilmatch_base::{Compute, Cost, Error, ErrorKind, Meter, Nonce, Phase, Result, Seed};
-use veilmatch_base::{bail, ensure};
+use veilmatch_base::{bail, ensure, ids};
 use veilmatch_bignum::Int;
 use veilmatch_os::Process;
 
@@ -192,7 +192,7 @@ impl Terminal {
                 Arc::new(Known {
                     name,
                     serial: credential.serial,
-                    account: credential.account.clone(),
+                    account: ids::normalize(&credential.account).into(),
                     expires: credential.expires,
                     signer: credential.signer,
                     template: Packed::new(self.terms.layout(), key, &credential.ciphertexts)?,

@@ -6,7 +6,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 use veilmatch::gate::{self, Decision, Peer, Settings, Terms};
-use veilmatch::{Error, ErrorKind, Result};
+use veilmatch::{Error, ErrorKind, Result, normalize_id};
 
 use crate::convert::{CostTuple, Rows, cost_tuple, count, detached, with_entries};
 use crate::spec::Spec;
@@ -145,7 +145,7 @@ impl GateDevice {
     #[getter]
     fn account(&self) -> (String, i64) {
         let credential = self.0.credential();
-        (credential.account.clone(), credential.expires)
+        (normalize_id(&credential.account).into(), credential.expires)
     }
 
     #[getter]

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use veilmatch::login::{self, Carrier, Reach, Realm, Settings};
-use veilmatch::{Error, ErrorKind};
+use veilmatch::{Error, ErrorKind, normalize_id};
 
 use crate::convert::{CostTuple, Rows, cost_tuple, count, detached, with_entries};
 use crate::spec::Spec;
@@ -185,8 +185,8 @@ impl LoginKey {
     }
 
     #[getter]
-    fn id(&self) -> &str {
-        self.0.id()
+    fn id(&self) -> String {
+        normalize_id(self.0.id()).into()
     }
 
     #[getter]

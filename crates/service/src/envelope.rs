@@ -27,7 +27,7 @@ use hpke::aead::ChaCha20Poly1305;
 use hpke::kdf::HkdfSha256;
 use hpke::kem::X25519HkdfSha256 as Dh;
 use hpke::{Deserializable, Kem, OpModeR, OpModeS, Serializable};
-use veilmatch_base::{Error, ErrorKind, Nonce, Result, ensure, random};
+use veilmatch_base::{Error, ErrorKind, Nonce, Result, ensure, ids, random};
 use veilmatch_gallery::{Setup, Side, split_probe};
 use veilmatch_template::{Entry, Spec};
 use zeroize::Zeroizing;
@@ -98,7 +98,8 @@ impl Sealer {
     pub fn seal(&self, claim: &str, challenge: &str, probe: &[impl Entry]) -> Result<Vec<u8>> {
         let Challenge { nonces, id } =
             Challenge::parse(challenge).ok_or_else(|| invalid("this is no challenge"))?;
-        ensure!(id == claim, InvalidEnvelope, "this challenge is for {id:?}, not for {claim:?}");
+        let is_claimed = ids::normalize(&id) == ids::normalize(claim);
+        ensure!(is_claimed, InvalidEnvelope, "this challenge is for {id:?}, not for {claim:?}");
 
         let bad_key =
             |_| Error::new(ErrorKind::InvalidConfig, "a server's seal key cannot be used");

@@ -10,7 +10,7 @@ use hyper::Method;
 use hyper::header::CONTENT_TYPE;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use veilmatch_base::ids::IdFault;
+use veilmatch_base::ids::{self, IdFault};
 use veilmatch_base::{Error, ErrorKind, Frame, Nonce, Result, ensure, interrupt};
 use veilmatch_gallery::{Access, Client, Transport};
 use zeroize::Zeroizing;
@@ -87,7 +87,7 @@ impl Remote {
 
     /// A one-time challenge, for the device of the person who claims to be `id` to seal a probe to.
     pub fn challenge(&self, id: &str) -> Result<String> {
-        IdFault::check(id)?;
+        let id = &*ids::parse(id)?;
         let [a, b]: [Issued; 2] = self.post_json("/v1/challenges", &Subject { id: id.into() })?;
         let nonces = [wire::parse_nonce(&a.nonce)?, wire::parse_nonce(&b.nonce)?];
         Ok(Challenge { nonces, id: id.into() }.to_string())
@@ -95,8 +95,8 @@ impl Remote {
 
     /// Relays a sealed probe, and learns whether it matches `id`.
     pub fn verify_sealed(&self, id: &str, envelope: &[u8]) -> Result<bool> {
-        IdFault::check(id)?;
-        let sealed = Sealed { id: id.into(), envelope: BASE64_STANDARD.encode(envelope) };
+        let id = ids::parse(id)?.into();
+        let sealed = Sealed { id, envelope: BASE64_STANDARD.encode(envelope) };
         let [a, b]: [Decision; 2] =
             self.post_json(&format!("/v1/sealed/{}", hex::encode(Nonce::fresh().0)), &sealed)?;
         ensure!(a.r#match == b.r#match, Protocol, "the servers disagree on the decision");

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::Path;
+use std::sync::Arc;
 
 use veilmatch_base::{Result, bail};
 use veilmatch_gallery::{Reading, Records, Run, Setup, Side, State, record_bytes};
@@ -46,7 +47,8 @@ impl Folder<'_> {
 
     /// Reads the whole catalogue and every record for damage.
     pub fn check(&self) -> Result<()> {
-        ServerStore::open(self.path, self.setup, self.side).check_all(self.setup, self.side)
+        ServerStore::local(self.catalogue(), Arc::new(self.segments()))
+            .check_all(self.setup, self.side)
     }
 
     /// Runs `work` on the contents, in one transaction. No server may be using them.

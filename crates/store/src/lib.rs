@@ -10,6 +10,7 @@ mod manifest;
 mod postgres;
 mod segments;
 mod shares;
+mod spelling;
 mod sqlite;
 mod store;
 mod tables;

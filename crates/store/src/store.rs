@@ -18,8 +18,8 @@ use crate::shares::{Erasure, MemoryShares, Shares};
 use crate::sqlite::Sqlite;
 use crate::tables::{Note, Tables, total};
 
-/// SQLite leaves stale copies of ids in the pages that it reorganises, and only a rebuild clears
-/// them. One is worth its time after erasing a template for every so many that remain.
+/// Only a rebuild makes SQLite's file smaller. One is worth its time after erasing a template for
+/// every so many that remain.
 const REBUILD_RATIO: u64 = 8;
 
 /// A server's store: in its folder, in memory, or in PostgreSQL.
@@ -51,6 +51,24 @@ impl Catalogue {
             Self::Postgres(postgres) => postgres.read_aside(|connection| work(connection)),
         }
     }
+
+    /// Whether the files may hold copies of removed ids, and [`Self::scrub`] can clear them now.
+    fn is_scrub_due(&self) -> Result<bool> {
+        match self {
+            Self::Sqlite(sqlite) => {
+                sqlite.transact(|tables| Ok(tables.packed_note(Note::Unscrubbed)?.is_some()))
+            }
+            Self::Postgres(postgres) => postgres.is_scrub_due(),
+        }
+    }
+
+    fn scrub(&self) -> Result<()> {
+        match self {
+            Self::Sqlite(sqlite) => sqlite.scrub(),
+            // It needs room, and the table to itself. The removal stands, and it is tried again.
+            Self::Postgres(postgres) => postgres.scrub().or(Ok(())),
+        }
+    }
 }
 
 impl ServerStore {
@@ -62,7 +80,7 @@ impl ServerStore {
     /// The store in a server's folder, whose path must stay valid. Nothing is read yet.
     pub fn open(folder: &Path, setup: &Setup, side: Side) -> Self {
         let folder = Folder { path: folder, setup, side };
-        Self::local(folder.catalogue(), Arc::new(folder.segments()))
+        Self::local(folder.catalogue().serving(), Arc::new(folder.segments()))
     }
 
     /// An empty store that touches no disk.
@@ -85,7 +103,7 @@ impl ServerStore {
         Folder { path: from, setup, side }.copy_to(to)
     }
 
-    fn local(sqlite: Sqlite, shares: Arc<dyn Shares>) -> Self {
+    pub(crate) fn local(sqlite: Sqlite, shares: Arc<dyn Shares>) -> Self {
         Self { catalogue: Catalogue::Sqlite(Box::new(sqlite)), shares, shelf: None }
     }
 
@@ -101,6 +119,27 @@ impl ServerStore {
     /// Reads the whole catalogue and every record for damage.
     pub(crate) fn check_all(self, setup: &Setup, side: Side) -> Result<()> {
         Server::new(side, setup.clone(), ServerKey::fresh(), Box::new(self)).check_store()
+    }
+
+    /// Erases the records in `unerased`, which lie before `end`.
+    fn erase(&self, unerased: Vec<Range<u64>>, end: u64) -> Result<()> {
+        let many = total(&unerased) * REBUILD_RATIO >= self.standing()?.committed.templates;
+        let runs = self.catalogue.transact(|tables| tables.counted_runs())?;
+        let erasure = |slots: Range<u64>| {
+            let (before, after) =
+                runs.split_at(runs.partition_point(|run| run.first_slot <= slots.start));
+            let gap = before.last().map_or(0, |run| run.slots().end)
+                ..after.first().map_or(end, |run| run.first_slot);
+            Erasure { slots, gap }
+        };
+        self.shares.erase(&unerased.into_iter().map(erasure).collect::<Vec<_>>())?;
+        if let Catalogue::Sqlite(sqlite) = &self.catalogue
+            && many
+        {
+            // It needs room on the disk, and the removal is whole without it.
+            sqlite.rebuild().ok();
+        }
+        self.catalogue.transact(|tables| tables.clear_note(Note::Unerased))
     }
 
     fn leftovers(&self) -> Result<Leftovers> {
@@ -180,7 +219,8 @@ impl Store for ServerStore {
             ensure!(idle, Unsettled, "an earlier change is unfinished");
             // The ids stay unseen for as long as their slots are past the committed state's.
             tables.add_ids(added.start, added_ids)?;
-            tables.set_note(Note::Prepared, change)
+            tables.set_note(Note::Prepared, change)?;
+            tables.note_normalized()
         })
     }
 
@@ -190,6 +230,10 @@ impl Store for ServerStore {
             tables.apply(&change)?;
             if !change.removed.is_empty() {
                 tables.set_note(Note::Unerased, &change.removed)?;
+                // A change that also adds templates replaces them, and so keeps their ids.
+                if change.added.is_empty() {
+                    tables.set_note(Note::Unscrubbed, &())?;
+                }
             }
             tables.clear_note(Note::Prepared)
         })
@@ -210,34 +254,22 @@ impl Store for ServerStore {
             }
             self.catalogue.transact(|tables| {
                 let added = end..change.next.next_slot;
-                tables.delete_ids(&[added])?;
+                if !added.is_empty() {
+                    tables.delete_ids(&[added])?;
+                    tables.set_note(Note::Unscrubbed, &())?;
+                }
                 tables.clear_note(Note::Prepared)
             })?;
         }
         self.shares.truncate(end)?;
-        let Some(unerased) = unerased else { return Ok(()) };
-        let many = total(&unerased) * REBUILD_RATIO >= self.standing()?.committed.templates;
-        let runs = self.catalogue.transact(|tables| tables.counted_runs())?;
-        let erasure = |slots: Range<u64>| {
-            let (before, after) =
-                runs.split_at(runs.partition_point(|run| run.first_slot <= slots.start));
-            let gap = before.last().map_or(0, |run| run.slots().end)
-                ..after.first().map_or(end, |run| run.first_slot);
-            Erasure { slots, gap }
-        };
-        self.shares.erase(&unerased.into_iter().map(erasure).collect::<Vec<_>>())?;
-        if let Catalogue::Sqlite(sqlite) = &self.catalogue
-            && many
-        {
-            // It needs room on the disk, and the removal is whole without it.
-            sqlite.rebuild().ok();
-        }
-        self.catalogue.transact(|tables| tables.clear_note(Note::Unerased))
+        unerased.map(|unerased| self.erase(unerased, end)).transpose()?;
+        if self.catalogue.is_scrub_due()? { self.catalogue.scrub() } else { Ok(()) }
     }
 
     fn is_tidy(&self) -> Result<bool> {
         let Leftovers { end, prepared, unerased } = self.leftovers()?;
-        Ok(self.shares.ends_at(end)? && prepared.is_none() && unerased.is_none())
+        let is_done = self.shares.ends_at(end)? && prepared.is_none() && unerased.is_none();
+        Ok(is_done && !self.catalogue.is_scrub_due()?)
     }
 
     fn check(&self) -> Result<()> {

@@ -36,11 +36,16 @@ pub enum Note {
     Owner,
     /// In PostgreSQL, the name of the last process that took the store for writing.
     Writer,
+    /// The states whose ids are known to be in NFC.
+    Normalized,
+    /// That the files may still hold copies of ids that were removed.
+    Unscrubbed,
 }
 
 impl Note {
     pub fn name(self) -> &'static str {
-        ["state", "prepared", "unerased", "owner", "writer"][self as usize]
+        ["state", "prepared", "unerased", "owner", "writer", "normalized", "unscrubbed"]
+            [self as usize]
     }
 }
 

@@ -30,7 +30,7 @@ use std::path::Path;
 
 use veilmatch_service::FileKind;
 
-pub use veilmatch_base::ids::{IdFault, MAX_ID_BYTES};
+pub use veilmatch_base::ids::{IdFault, MAX_ID_BYTES, normalize as normalize_id};
 pub use veilmatch_base::{Compute, Cost, Error, ErrorKind, Result, Usage};
 pub use veilmatch_gallery::{
     Client, Comparison, Costs, Enrollment, Existing, Identified, Query, Reveal, Summary, Verified,

@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use veilmatch_base::ids::Ids;
+use veilmatch_base::ids::{Ids, normalize};
 use veilmatch_base::{Meter, Phase, Result};
 use veilmatch_template::{Entry, reference};
 
@@ -27,8 +27,9 @@ impl Enrollment {
         templates: &[impl Entry],
     ) -> Result<Vec<usize>> {
         self.start_step(ids.len(), templates)?;
+        let ids: Vec<_> = ids.iter().map(|id| normalize(id.as_ref())).collect();
         let (client, ids) =
-            (self.client().clone(), ids.iter().map(AsRef::as_ref).collect::<Vec<_>>());
+            (self.client().clone(), ids.iter().map(AsRef::as_ref).collect::<Vec<&str>>());
         let (spec, dim) = (client.spec(), client.spec().dim());
         let entries = |rows: Range<usize>| &templates[rows.start * dim..rows.end * dim];
         let most = client.probes_in_pass(self.progress().1);

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use veilmatch_base::ids::Ids;
+use veilmatch_base::ids::{self, Ids};
 use veilmatch_base::{Nonce, Phase, Result, ensure};
 use veilmatch_mpc::Side;
 use veilmatch_mpc::gates::Comparison;
@@ -56,7 +56,8 @@ impl Server {
         id: &str,
         share: Share,
     ) -> Result<Answer> {
-        let layout = Layout::new(self.store.runs_at(&self.store.slots_of(&[id])?.concat())?)?;
+        let slots = self.store.slots_of(&[&ids::normalize(id)])?.concat();
+        let layout = Layout::new(self.store.runs_at(&slots)?)?;
         let plan = self.agree_on_any(session, &layout).await?;
         ensure!(layout.rows() > 0, UnknownId, "nobody is enrolled as \"{id}\"");
         let (view, owners) = (self.view(&layout, Reading::Pick)?, &Owners::default());

@@ -8,7 +8,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use veilmatch_base::codec::{self, Digest};
-use veilmatch_base::ids::IdFault;
+use veilmatch_base::ids::{self, IdFault};
 use veilmatch_base::wire::{WIRE_VERSION, strip_version};
 use veilmatch_base::{Nonce, Result, Seed, bail, ensure};
 use veilmatch_gate::circuit::Garbling;
@@ -161,7 +161,7 @@ impl Provider {
         replace: bool,
         file: Option<&Path>,
     ) -> Result<Invitation> {
-        IdFault::check(account)?;
+        let account = &*ids::parse(account)?;
         ensure!(
             days > 0.0 && days <= MAX_DAYS,
             Usage,
@@ -190,7 +190,7 @@ impl Provider {
 
     /// Has terminals refuse the account's device from their next approach, and withdraws its invitations.
     pub fn revoke(&self, account: &str) -> Result<()> {
-        self.logged("revoke", account, self.0.register.revoke(account))
+        self.logged("revoke", account, self.0.register.revoke(&ids::normalize(account)))
     }
 
     /// Gives a terminal no more passes. Devices refuse it once its last one has run out.

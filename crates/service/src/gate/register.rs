@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
 use veilmatch_base::codec::{self, Digest};
-use veilmatch_base::{Nonce, Result, bail, ensure};
+use veilmatch_base::{Nonce, Result, bail, ensure, ids};
 use veilmatch_gate::Credential;
 use veilmatch_store::files;
 
@@ -15,9 +15,8 @@ use crate::text;
 
 const INVITATION_SECONDS: i64 = 7 * 24 * 3600;
 
-const MIGRATIONS: &[Migration] =
-    &[&|db| db.execute_batch(SCHEMA), &|db| IdKey::create(db).map(drop)];
-const SCHEMA: &str = "
+const MIGRATIONS: &[Migration] = &[&|db| db.execute_batch(FIRST_SCHEMA), &normalize_ids];
+const FIRST_SCHEMA: &str = "
     CREATE TABLE invitations (
         token BLOB PRIMARY KEY, account TEXT NOT NULL, replaces INTEGER NOT NULL,
         lifetime INTEGER NOT NULL, expires INTEGER NOT NULL
@@ -29,6 +28,35 @@ const SCHEMA: &str = "
     CREATE TABLE revoked (serial BLOB PRIMARY KEY, expires INTEGER NOT NULL) STRICT, WITHOUT ROWID;
     CREATE TABLE terminals (name TEXT PRIMARY KEY, holder BLOB NOT NULL UNIQUE) STRICT;
 ";
+
+/// Puts ids in NFC, and adds the key of the audit log. Two spellings that were enrolled apart become
+/// one account with two credentials. An invitation keeps the `spelling` that its proof is bound to.
+fn normalize_ids(db: &Connection) -> rusqlite::Result<()> {
+    IdKey::create(db)?;
+    db.execute_batch(
+        "ALTER TABLE accounts RENAME TO old_accounts;
+        CREATE TABLE accounts (
+            name TEXT NOT NULL, serial BLOB NOT NULL, holder BLOB NOT NULL, expires INTEGER NOT NULL
+        ) STRICT;
+        INSERT INTO accounts SELECT * FROM old_accounts;
+        DROP TABLE old_accounts;
+        CREATE INDEX accounts_by_name ON accounts (name);
+        CREATE INDEX accounts_by_holder ON accounts (holder);
+        ALTER TABLE invitations ADD spelling TEXT;",
+    )?;
+    let mut select =
+        db.prepare("SELECT name FROM accounts UNION SELECT account FROM invitations")?;
+    let names = select.query_map([], |row| row.get(0))?.collect::<Result<Vec<String>, _>>()?;
+    for name in names.iter().filter(|name| ids::normalize(name) != **name) {
+        let values = params![ids::normalize(name), name];
+        db.execute("UPDATE accounts SET name = ?1 WHERE name = ?2", values)?;
+        db.execute(
+            "UPDATE invitations SET account = ?1, spelling = ?2 WHERE account = ?2",
+            values,
+        )?;
+    }
+    Ok(())
+}
 
 /// Someone who is enrolled.
 #[derive(Clone, Debug)]
@@ -42,6 +70,7 @@ pub struct Account {
 
 /// What an invitation allows.
 pub struct Leave {
+    /// As the invitation spells it.
     pub account: String,
     /// Whether it may take the place of a credential that is still good.
     pub replaces: bool,
@@ -83,13 +112,13 @@ impl Register {
         self.write(|db| {
             db.execute("DELETE FROM invitations WHERE expires <= ?", [now])?;
             let row = params![hashed(token), account, replaces, lifetime, now + INVITATION_SECONDS];
-            db.execute("INSERT INTO invitations VALUES (?, ?, ?, ?, ?)", row).map(drop)
+            db.execute("INSERT INTO invitations VALUES (?, ?, ?, ?, ?, NULL)", row).map(drop)
         })
     }
 
     pub fn leave(&self, token: Nonce, now: i64) -> Result<Option<Leave>> {
-        let sql =
-            "SELECT account, replaces, lifetime FROM invitations WHERE token = ? AND expires > ?";
+        let sql = "SELECT ifnull(spelling, account), replaces, lifetime FROM invitations
+                   WHERE token = ? AND expires > ?";
         self.read(|db| {
             db.query_one(sql, params![hashed(token), now], |row| {
                 Ok(Leave { account: row.get(0)?, replaces: row.get(1)?, lifetime: row.get(2)? })
@@ -108,6 +137,7 @@ impl Register {
         now: i64,
     ) -> Result<()> {
         let Credential { account, serial, expires, .. } = credential;
+        let account = &*ids::normalize(account);
         let (invited, enrolled) = self.write(|db| {
             let invited =
                 db.execute("DELETE FROM invitations WHERE token = ?", [hashed(token)])? == 1;
@@ -128,9 +158,8 @@ impl Register {
     pub fn revoke(&self, account: &str) -> Result<()> {
         let changed = self.write(|db| {
             let changed = revoke(db, account)?;
-            sqlite::rewrite(db, "accounts")
-                .and(sqlite::rewrite(db, "invitations"))
-                .map(|()| changed)
+            sqlite::rewrite(db, "accounts")?;
+            sqlite::rewrite(db, "invitations").map(|()| changed)
         })?;
         self.0.with(|db| sqlite::empty_journal(db)).map_err(unusable)?;
         ensure!(changed > 0, UnknownId, "{account:?} is neither enrolled nor invited");
@@ -139,7 +168,7 @@ impl Register {
 
     pub fn accounts(&self) -> Result<Vec<Account>> {
         self.read(|db| {
-            db.prepare("SELECT name, expires FROM accounts ORDER BY name")?
+            db.prepare("SELECT name, max(expires) FROM accounts GROUP BY name ORDER BY name")?
                 .query_map([], |row| Ok(Account { name: row.get(0)?, expires: row.get(1)? }))?
                 .collect()
         })

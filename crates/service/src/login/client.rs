@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use hyper::Method;
 use hyper::header::CONTENT_TYPE;
-use veilmatch_base::ids::IdFault;
+use veilmatch_base::ids;
 use veilmatch_base::{Cost, Error, ErrorKind, Result, Usage, ensure, interrupt};
 use veilmatch_login::{Carrier, Key, Realm};
 use veilmatch_os::cpu_time;
@@ -67,7 +67,7 @@ pub fn enroll(
     invitation: &str,
     path: Option<&Path>,
 ) -> Result<Key> {
-    IdFault::check(id)?;
+    let id = &*ids::parse(id)?;
     path.map(keyfile::expect_vacant).transpose()?;
     let mut saved = None;
     let keep = |key: &Key| {

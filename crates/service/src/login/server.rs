@@ -193,9 +193,9 @@ impl Server {
     fn challenge(&self, login: Signed) -> Result<Vec<u8>> {
         let wire::Head { nonce, id, note, .. } = login.head;
         self.sessions.check(nonce)?;
-        let found = self.store.record(id)?;
-        let login = self.verifier.authenticate(login, found.as_ref().map(|(_, record)| record));
-        let (login, (id, record)) = login.zip(found.as_ref()).ok_or_else(store::unknown_key)?;
+        let record = self.store.record(id)?;
+        let login = self.verifier.authenticate(login, record.as_ref());
+        let (login, record) = login.zip(record.as_ref()).ok_or_else(store::unknown_key)?;
         self.sessions.spend(nonce)?;
         let failure = self.store.presume_failure(id, record, self.failures(), now());
         let failure = failure.inspect_err(|error| self.refused("challenge", id, error))?;

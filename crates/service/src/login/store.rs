@@ -134,23 +134,20 @@ impl Store {
         })
     }
 
-    /// The id as it was enrolled, and its record.
-    pub fn record(&self, id: &str) -> Result<Option<(String, Record)>> {
+    /// Where 0.1.0 enrolled two spellings of `id` apart, this gives each device its own record.
+    pub fn record(&self, id: &str) -> Result<Option<Record>> {
         let owner = self.hash(id);
-        let sql = "SELECT id, record FROM people JOIN records USING (number) WHERE id_hash = ?
+        let sql = "SELECT record FROM people JOIN records USING (number) WHERE id_hash = ?
                    ORDER BY id = ? DESC LIMIT 1";
-        let found: Option<(String, Vec<u8>)> = self
-            .read(|db| db.query_one(sql, params![owner.0, id], |row| row.try_into()).optional())?;
-        let unpack = |(id, packed): (_, Vec<u8>)| match schema::unpack(&packed, &owner.to_string())
-        {
-            Some(record) => Ok((id, record)),
+        let packed: Option<Vec<u8>> =
+            self.read(|db| db.query_one(sql, params![owner.0, id], |row| row.get(0)).optional())?;
+        let damaged = || {
             // This is logged, so it does not name the id.
-            None => Err(Error::new(
-                ErrorKind::Corrupt,
-                format!("the record of the id with the hash {owner} is damaged; enrol them again"),
-            )),
+            let message =
+                format!("the record with the id hash {owner} is damaged; enrol them again");
+            Error::new(ErrorKind::Corrupt, message)
         };
-        found.map(unpack).transpose()
+        packed.map(|it| schema::unpack(&it, &owner.to_string()).ok_or_else(damaged)).transpose()
     }
 
     /// Counts a login as failed before it is run.
@@ -166,7 +163,7 @@ impl Store {
             true => lockout::presume_failure(db, &self.key, id, failures, window, now),
             false => Ok(Err(unknown_key())),
         })?;
-        Ok(Presumed { id: id.into(), signer, tally })
+        Ok(Presumed { id: ids::normalize(id).into(), signer, tally })
     }
 
     /// Fails if the key has been revoked or replaced since its login began.
@@ -185,7 +182,7 @@ impl Store {
     pub fn unlock(&self, id: &str) -> Result<()> {
         let hash = self.hash(id);
         let enrolled =
-            self.write(|db| lockout::clear(db, hash).and(is_enrolled(db, hash)).map(Ok))?;
+            self.write(|db| lockout::clear(db, hash).and_then(|()| is_enrolled(db, hash)).map(Ok))?;
         ensure!(enrolled, UnknownId, "\"{id}\" is not enrolled");
         Ok(())
     }
@@ -206,11 +203,13 @@ impl Store {
     pub fn people(&self, window: Window, now: i64) -> Result<Vec<Person>> {
         self.read(|db| {
             let person = |row: &rusqlite::Row| {
-                let (id, hash, enrolled) = row.try_into()?;
+                let (id, hash, enrolled): (String, _, _) = row.try_into()?;
+                let id = ids::normalize(&id).into();
                 let failures = lockout::failures(db, IdHash(hash), window, now)?;
                 Ok(Person { id, enrolled, failures, locked: failures >= window.limit })
             };
-            let sql = "SELECT id, id_hash, enrolled FROM people ORDER BY number";
+            let sql = "SELECT id, id_hash, min(enrolled) FROM people GROUP BY id_hash
+                       ORDER BY min(number)";
             db.prepare(sql)?.query_map([], person)?.collect()
         })
     }

@@ -7,6 +7,7 @@
 mod connection;
 mod database;
 mod schema;
+mod scrub;
 mod shares;
 mod tables;
 
@@ -57,6 +58,8 @@ pub struct Postgres {
     writer: Option<Writer>,
     readers: [Session; READERS],
     turn: AtomicUsize,
+    /// The earliest time for the next rewrite of the ids.
+    next_scrub: Mutex<Instant>,
 }
 
 struct Writer {
@@ -95,6 +98,7 @@ impl Postgres {
         let writer = self.writer.as_ref().expect("only a writer serves");
         self.transact(|connection| {
             self.check_present(connection)?;
+            <dyn Tables>::normalize_ids(connection)?;
             <dyn Tables>::set_note(connection, Note::Writer, &writer.name)
         })?;
         writer.has_taken_over.store(true, Ordering::Relaxed);
@@ -152,6 +156,7 @@ impl Postgres {
             writer,
             readers: Default::default(),
             turn: AtomicUsize::new(0),
+            next_scrub: Instant::now().into(),
         })
     }
 

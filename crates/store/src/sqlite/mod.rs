@@ -1,7 +1,9 @@
 //! The connection to a server's SQLite catalogue.
 
+mod scrub;
 mod tables;
 
+use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -37,12 +39,16 @@ pub struct Sqlite {
     path: Option<PathBuf>,
     name: String,
     owner: Owner,
+    /// Whether a server answers from it. One that is only copied or checked is never changed.
+    serves: bool,
     connected: Mutex<Option<Connected>>,
 }
 
 struct Connected {
     connection: Connection,
     origin: Origin,
+    /// Whether it leads to a copy in memory, which refuses all writes.
+    is_copy: bool,
 }
 
 /// The process, and the device, inode and change time of the file. A connection must not be used
@@ -68,7 +74,19 @@ impl Sqlite {
 
     pub fn new(path: Option<PathBuf>, owner: Owner) -> Self {
         let name = path.as_deref().unwrap_or(Path::new("the catalogue in memory"));
-        Self { name: name.display().to_string(), path, owner, connected: Mutex::default() }
+        Self {
+            name: name.display().to_string(),
+            path,
+            owner,
+            serves: false,
+            connected: Mutex::default(),
+        }
+    }
+
+    /// The same catalogue, for a server to answer from.
+    pub fn serving(mut self) -> Self {
+        self.serves = true;
+        self
     }
 
     /// Runs `work` in one transaction, which is durable when this returns.
@@ -85,12 +103,40 @@ impl Sqlite {
             Some(connected) => connected,
             None => self.connect_as_owner(origin)?,
         };
-        self.run(slot.insert(connected), work)
+        let outcome = self.run(slot.insert(connected), work);
+        // The file may have become writable since the copy was made.
+        slot.take_if(|connected| connected.is_copy && outcome.is_err());
+        outcome
     }
 
     /// Rewrites the file from what it holds now.
     pub fn rebuild(&self) -> Result<()> {
         self.begin(|transaction| transaction.execute_batch("COMMIT; VACUUM; BEGIN"))
+    }
+
+    /// Clears all copies of removed ids from the file.
+    pub fn scrub(&self) -> Result<()> {
+        let Some(path) = &self.path else {
+            return self.transact(|tables| tables.clear_note(Note::Unscrubbed));
+        };
+        // To close it gives up this process's locks on the file, so it outlives the transaction.
+        let file = File::options().read(true).write(true).open(path).at(path)?;
+        let scrubbed = self.begin(|transaction| {
+            // This write keeps other writers out, and has other connections empty their caches.
+            transaction.clear_note(Note::Unscrubbed)?;
+            let pages: Vec<u32> = transaction
+                .with(scrub::PAGES, |select| select.query_map([], |row| row.get(0))?.collect())?;
+            scrub::zero_unallocated(&file, &pages).at(path)
+        });
+        // This connection's cache would write the old bytes back.
+        self.disconnect();
+        scrubbed
+    }
+
+    fn disconnect(&self) {
+        let mut slot = self.connected.lock();
+        let _no_fork = NoFork::enter();
+        slot.take();
     }
 
     /// Writes a consistent copy to a new file, and returns its state.
@@ -147,7 +193,32 @@ impl Sqlite {
         {
             return Err(Error::corrupt(path.display(), "it is truncated"));
         }
+        if self.serves
+            && !self.run(&mut connected, |it| <dyn Tables>::misspelled(it))?.is_empty()
+            && let Err(error) = self.run(&mut connected, |it| <dyn Tables>::normalize_ids(it))
+        {
+            // A gallery on a full or read-only disk still answers.
+            let path = self.path.as_deref().filter(|_| error.kind() == ErrorKind::Storage);
+            return self.normalized_copy(path.ok_or(error)?, origin);
+        }
         Ok(connected)
+    }
+
+    fn normalized_copy(&self, path: &Path, origin: Origin) -> Result<Connected> {
+        let mut copy = Connected { is_copy: true, ..Self::new(None, self.owner).connect(origin)? };
+        let path = files::literal(path).into_os_string().into_encoded_bytes();
+        let explain = |cause| explain(&self.name, cause);
+        copy.connection.execute("ATTACH CAST(? AS TEXT) AS file", [path]).map_err(explain)?;
+        self.run(&mut copy, |transaction| {
+            transaction.execute_batch(SCHEMA)?;
+            for table in ["notes", "runs", "changes", "templates"] {
+                let sql = format!("INSERT INTO main.{table} SELECT * FROM file.{table}");
+                transaction.execute_batch(&sql)?;
+            }
+            <dyn Tables>::normalize_ids(transaction)
+        })?;
+        copy.connection.execute_batch("DETACH file; PRAGMA query_only = ON").map_err(explain)?;
+        Ok(copy)
     }
 
     fn connect(&self, origin: Origin) -> Result<Connected> {
@@ -160,7 +231,7 @@ impl Sqlite {
             connection.busy_timeout(Duration::from_secs(60))?;
             connection.set_prepared_statement_cache_capacity(32);
             connection.execute_batch(PRAGMAS)?;
-            Ok(Connected { connection, origin })
+            Ok(Connected { connection, origin, is_copy: false })
         };
         attempt().map_err(|cause| explain(&self.name, cause))
     }
