@@ -1,21 +1,27 @@
 """Measure the built-in models' error rates, and write python/veilmatch/data/rates.json.
 
-    VEILMATCH_DATA=DATA python scripts/error_rates.py --prints PRINTS
+    python scripts/error_rates.py dlib DATA/face_lfw/lfw_dlib.npz
+    python scripts/error_rates.py fingercode DATA/finger_fvc2002/img PRINTS
+    python scripts/error_rates.py ge2e SPEECH
+    python scripts/error_rates.py ge2e-telephone SPEECH
 
-DATA is the tests' folder of real data. PRINTS holds set B of FVC2002's DB1, as `101_1.tif` and so on.
+Each command rewrites one model's entries. DATA is the tests' folder of real data. PRINTS holds set
+B of FVC2002's DB1, as `101_1.tif` and so on. SPEECH is the folder `audio_data` of Resemblyzer's
+repository, with 351 LibriSpeech utterances from 261 readers.
 """
 
 import argparse
 import json
 import math
-import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from voice_channels import CENTRED_ON, CHANNELS, HARSH, embeddings
 
 from veilmatch._models import fingercode
 from veilmatch._models.model import Options
@@ -25,15 +31,20 @@ Entry = dict[str, Any]
 
 OUT = Path(__file__).parent.parent / "python" / "veilmatch" / "data" / "rates.json"
 FALSE_HITS = 0.01
-VOICE_FALSE_MATCHES = 1e-3
+#: Of a verification. Lines vary more than the simulated ones do, so the telephone's has a margin.
+VOICE_FALSE_MATCHES = {"ge2e": 1e-3, "ge2e-telephone": 8e-4}
+#: The centre is this share of the mean voice, which keeps it within the length that galleries take.
+CENTRE_SHARE = 0.9
 
 
 @dataclass(frozen=True)
 class Trial:
-    """Samples compared with each other. A higher score is a closer match."""
+    """Samples compared with each other. A higher score is a closer match; NaN, a refusal."""
 
     scores: Array
     people: Array
+    #: A test of stress counts by its observed rate: the worst of many is already a high estimate.
+    harsh: bool = False
 
     def false_match_limits(self, thresholds: Array) -> Array:
         """Upper confidence limits of the rate, for rising thresholds.
@@ -41,7 +52,7 @@ class Trial:
         A person's pairs err together, so the limit adds two standard errors by the jackknife over
         people, and the rule of three for a count of zero.
         """
-        strangers = self.people[:, None] != self.people
+        strangers = (self.people[:, None] != self.people) & ~np.isnan(self.scores)
         row, column = np.nonzero(strangers & (self.scores >= thresholds[0]))
         passed = np.searchsorted(thresholds, self.scores[row, column], "right") - 1
         _, person = np.unique(self.people, return_inverse=True)
@@ -51,6 +62,8 @@ class Trial:
         counts = counts[:, ::-1].cumsum(axis=1)[:, ::-1]
         pairs = np.bincount(person, strangers.sum(axis=1))
         rates = counts.sum(axis=0) / pairs.sum()
+        if self.harsh:
+            return np.asarray(rates)
         error = np.linalg.norm(counts - np.outer(pairs, rates), axis=0)
         return np.asarray(rates + (2 * error + 3) / (pairs.sum() / 2))
 
@@ -66,8 +79,12 @@ def entry(
     genuine: Array,
     default: float | None = None,
     templates_per_sample: int = 1,
+    false_matches: float = 0,
 ) -> Entry:
-    """The worst trial gives each false-match rate. A distance comes as its negative."""
+    """The worst trial gives each false-match rate. A distance comes as its negative.
+
+    Without a `default`, it is the loosest threshold whose rate is at most `false_matches`.
+    """
     sign = -1 if metric == "euclidean" else 1
     thresholds = thresholds.round(4)
     limits = np.max([trial.false_match_limits(thresholds) for trial in trials], axis=0)
@@ -84,15 +101,15 @@ def entry(
     samples = min(people, int(FALSE_HITS / rows[-1][1] / templates_per_sample))
     return {
         "metric": metric,
-        "default": default or next(row[0] for row in rows if row[1] <= VOICE_FALSE_MATCHES),
+        "default": default or next(row[0] for row in rows if row[1] <= false_matches),
         "templates": samples * templates_per_sample,
         "rows": rows,
     }
 
 
-def faces(data: Path) -> list[Entry]:
+def faces(archive: Path) -> list[Entry]:
     """Everyone's first photo is enrolled. LFW has a few people under two names, who stay in."""
-    with np.load(data / "face_lfw" / "lfw_dlib.npz") as saved:
+    with np.load(archive) as saved:
         raw, labels = saved["embeddings"], saved["labels"]
     people, first, person = np.unique(labels, return_index=True, return_inverse=True)
     own, probes = first[person], first[person] != np.arange(len(raw))
@@ -132,33 +149,60 @@ def fingers(*folders: Path) -> list[Entry]:
     return [entry("cosine", thresholds, [trial], trial.genuine(), 0.88, len(fingercode.TURNS))]
 
 
-def voices(data: Path) -> list[Entry]:
-    with np.load(data / "voice_librispeech" / "voice_ge2e.npz") as saved:
-        rows, people, others = saved["embeddings"], saved["labels"], saved["distractor"]
-    centre = (0.8 * rows[others].mean(axis=0)).astype(float).round(5)
-    raw, centred = Trial(rows @ rows.T, people), Trial((rows - centre) @ (rows - centre).T, people)
-    return [
-        entry("cosine", np.arange(0.65, 1, 0.005), [raw], raw.genuine()),
-        entry("cosine", np.arange(0.1, 1, 0.005), [centred], centred.genuine())
-        | {"centre": centre.tolist()},
-    ]
+def voices(model: str, folder: Path) -> list[Entry]:
+    """Strangers who share a channel sound alike, so each channel is a trial of its own.
+
+    The centre comes from the readers who have one utterance, and the miss rates from the others'
+    clean clips.
+    """
+    paths = sorted(folder.glob("librispeech_*/**/*.flac"))
+    people = np.array([path.name.partition("-")[0] for path in paths])
+    once = (people[:, None] == people).sum(axis=1) == 1
+    heard = {name: embeddings(model, paths, channel) for name, channel in CHANNELS[model].items()}
+    altered = [heard[name][once] for name in CENTRED_ON[model]]
+    centre = (CENTRE_SHARE * np.nanmean(altered, axis=1).mean(axis=0)).round(5)
+
+    entries = []
+    for origin, loosest in ((0, 0.65), (centre, 0.1)):
+        moved = {name: rows - origin for name, rows in heard.items()}
+        trials = {name: Trial(rows @ rows.T, people, name in HARSH) for name, rows in moved.items()}
+        trials |= {
+            f"clean against {name}": Trial(moved["clean"] @ rows.T, people, name in HARSH)
+            for name, rows in moved.items()
+            if name != "clean"
+        }
+        thresholds = np.arange(loosest, 1, 0.005)
+        genuine, most = trials["clean"].genuine(), VOICE_FALSE_MATCHES[model]
+        entries.append(entry("cosine", thresholds, [*trials.values()], genuine, false_matches=most))
+        report(trials, entries[-1]["default"])
+    return [entries[0], entries[1] | {"centre": centre.tolist()}]
+
+
+def report(trials: dict[str, Trial], threshold: float) -> None:
+    print(f"At {threshold}: samples refused, false matches, misses")
+    for name, trial in trials.items():
+        strangers, genuine = trial.scores[trial.people[:, None] != trial.people], trial.genuine()
+        print(
+            f"  {name:34}{np.isnan(trial.scores.diagonal()).sum():4}"
+            f"{(strangers[~np.isnan(strangers)] >= threshold).mean():9.3%}"
+            f"{(genuine[~np.isnan(genuine)] < threshold).mean():7.1%}"
+        )
 
 
 def main() -> None:
+    measures: dict[str, Callable[..., list[Entry]]] = {"dlib": faces, "fingercode": fingers}
+    measures |= {model: partial(voices, model) for model in CHANNELS}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--prints", type=Path, required=True)
+    parser.add_argument("model", choices=measures)
+    parser.add_argument("samples", type=Path, nargs="+")
     args = parser.parse_args()
-    data = Path(os.environ["VEILMATCH_DATA"])
-    models = {
-        "dlib": faces(data),
-        "fingercode": fingers(data / "finger_fvc2002" / "img", args.prints),
-        "ge2e": voices(data),
-    }
+    entries = measures[args.model](*args.samples)
+    models = json.loads(OUT.read_bytes()) | {args.model: entries}
     # A line for each row.
     text = json.dumps(models).replace("[[", "[\n[").replace("], [", "],\n[")
-    OUT.write_text(text.replace("{", "\n{").lstrip() + "\n", encoding="utf-8")
+    OUT.write_text(text.replace("{", "\n{").replace(" \n", "\n").lstrip() + "\n", encoding="utf-8")
 
 
 if __name__ == "__main__":

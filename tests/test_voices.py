@@ -68,15 +68,6 @@ def test_the_clips_keep_their_equal_error_rate_in_a_gallery(clips):
     assert false_non_matches == pytest.approx(0.0086, abs=0.005)
 
 
-def test_the_stated_false_match_rates_are_the_measured_ones(data):
-    with np.load(data / "voice_librispeech" / "voice_ge2e.npz") as saved:
-        rows, speakers = saved["embeddings"], saved["labels"]
-    strangers = (rows @ rows.T)[speakers[:, None] != speakers]
-    assert ge2e.MODEL.bound in dict(ge2e.MODEL.false_match_rates)
-    for bound, rate in ge2e.MODEL.false_match_rates:
-        assert (strangers >= bound).mean() == pytest.approx(rate, rel=0.04)
-
-
 @pytest.mark.parametrize(("suffix", "least"), [("flac", 0.999), ("ogg", 0.97), ("mp3", 0.97)])
 def test_a_voice_survives_being_saved_otherwise(encoder, clips, speech, tmp_path, suffix, least):
     resampled = soxr.resample(speech, RATE, 44_100)
@@ -128,7 +119,7 @@ def test_a_missing_library_is_reported_on_loading(module, monkeypatch):
         ge2e.MODEL.load(Options())
 
 
-def network(shape, pooled, copies=1, kind=onnx.TensorProto.FLOAT):
+def network(shape, pooled, copies=1, kind=onnx.TensorProto.FLOAT, **properties):
     """A stand-in that gives the Euclidean norm along the axes `pooled`, `copies` times over."""
     make = onnx.helper
     nodes = [
@@ -142,6 +133,7 @@ def network(shape, pooled, copies=1, kind=onnx.TensorProto.FLOAT):
         [make.make_tensor_value_info("embs", kind, None)],
     )
     model = make.make_model(graph, opset_imports=[make.make_opsetid("", 14)], ir_version=8)
+    make.set_model_props(model, properties)
     return model.SerializeToString()
 
 
@@ -182,6 +174,20 @@ def test_wespeaker_feeds_its_file_those_features(speech, tmp_path, monkeypatch):
     hiss = np.random.default_rng(0).normal(0, 0.1, 2 * RATE)
     with pytest.raises(SampleError, match=r"hiss\.wav: has no speech"):
         extracted(extractor, tmp_path / "hiss.wav", hiss)
+    with pytest.raises(SampleError, match=r"call\.wav: is narrow-band.*ge2e-telephone"):
+        extracted(extractor, tmp_path / "call.wav", soxr.resample(speech, RATE, 8000), 8000)
+
+
+def test_a_network_takes_narrow_speech_only_if_its_file_says_so(speech, tmp_path):
+    call = tmp_path / "call.wav", soxr.resample(speech, RATE, 8000), 8000
+    with pytest.raises(SampleError, match=r"is narrow-band.*\{'band': 'telephone'\}"):
+        extracted(own([1, "T", 80], [1]), *call)
+    extractor = own([1, "N"], [1], copies=2, band="telephone")
+    heard = []
+    extractor.embed = lambda samples: heard.append(samples) or np.ones((1, 2))
+    extracted(extractor, *call)
+    extracted(extractor, tmp_path / "wide.wav", speech)
+    assert unit(heard[0]) @ unit(heard[1]) > 0.999
 
 
 @pytest.mark.parametrize(

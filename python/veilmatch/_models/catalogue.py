@@ -12,6 +12,7 @@ _BUILT_IN = (
     dlib_faces.MODEL,
     wespeaker.MODEL,
     ge2e.MODEL,
+    ge2e.TELEPHONE_MODEL,
     replace(fingercode.MODEL, templates_per_sample=len(fingercode.TURNS)),
 )
 

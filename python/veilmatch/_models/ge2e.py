@@ -1,5 +1,7 @@
 """Resemblyzer's GE2E speaker encoder: three LSTM layers over 1.6 s windows of a mel spectrum."""
 
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -7,11 +9,11 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from .._extras import require
-from .audio import read_audio
+from .bandwidth import RATE
 from .model import Model, Options
 from .own_voice import mean_direction
 from .sessions import open_session
-from .speech import RATE, require_libraries, speech_in
+from .speech import read_speech, require_libraries
 from .weights import Package, WeightsFile
 
 WEIGHTS = WeightsFile(
@@ -31,19 +33,22 @@ _HANN = np.hanning(_FRAME + 1)[:-1].astype(np.float32)
 _WINDOW, _STRIDE = 160, 77
 #: Windows at once, which bounds the memory that a long recording takes.
 _BATCH = 64
+_IF_NARROW = "use the model ge2e-telephone for all of the gallery's recordings"
 
 
 class _Encoder:
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, *, telephone: bool = False) -> None:
         require_libraries()
         # It brings all the readers, which the catalogue of models should not wait for.
         from .checkpoint import read_tensors
 
         tensors = read_tensors(WEIGHTS.locate(options.weights).read_bytes(), "model_state")
         self._session = open_session(_network(tensors), "voice")
+        self._telephone = telephone
 
     def extract(self, path: str, *, enrolling: bool) -> NDArray[np.float32]:
-        windows = _windows(speech_in(read_audio(path, RATE), path))
+        _, speech = read_speech(path, telephone=self._telephone, if_narrow=_IF_NARROW)
+        windows = _windows(speech)
         outputs = [
             self._session.run(None, {"power": batch.transpose(2, 0, 1)})[0]
             for batch in np.split(windows, range(_BATCH, len(windows), _BATCH))
@@ -53,6 +58,8 @@ class _Encoder:
 
 def _windows(speech: NDArray[np.float32]) -> NDArray[np.float32]:
     """Power spectra, with shape (windows, frequencies, frames)."""
+    # Speech is repeated to fill one window, since windows that end in long silences sound alike.
+    speech = np.resize(speech, max(len(speech), _WINDOW * _HOP))
     # The last window is filled with silence if it is at least three quarters speech.
     spare = len(speech) - _WINDOW * _HOP * 3 // 4
     frames = _WINDOW + max(0, spare // (_STRIDE * _HOP)) * _STRIDE
@@ -119,23 +126,8 @@ def _network(tensors: dict[str, NDArray[np.float32]]) -> bytes:
     return bytes(model.SerializeToString())
 
 
-MODEL = Model(
-    name="ge2e",
-    dim=_DIM,
-    metric="cosine",
-    # The equal error rate is near 0.74, where one stranger in 60 would be let in.
-    bound=0.8,
-    medium="audio",
-    load=_Encoder,
-    # Of 60,975 pairs of different LibriSpeech readers.
-    false_match_rates=(
-        (0.65, 0.13),
-        (0.7, 0.044),
-        (0.75, 0.011),
-        (0.78, 0.0041),
-        (0.8, 0.0016),
-        (0.82, 0.00056),
-        (0.84, 0.00025),
-        (0.86, 0.000098),
-    ),
+# The bounds hold false matches to 1 in 1,000 without centring; see data/rates.json.
+MODEL = Model(name="ge2e", dim=_DIM, metric="cosine", bound=0.825, medium="audio", load=_Encoder)
+TELEPHONE_MODEL = replace(
+    MODEL, name="ge2e-telephone", bound=0.93, load=partial(_Encoder, telephone=True)
 )

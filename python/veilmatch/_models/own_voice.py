@@ -9,15 +9,19 @@ from numpy.typing import NDArray
 from .._extras import require
 from .._text import printable
 from ..errors import ModelError, SampleError
-from .audio import read_audio
+from .bandwidth import RATE
 from .model import Extractor
-from .speech import RATE, require_libraries, speech_in
+from .speech import read_speech, require_libraries
 
 #: An axis of such a fixed length holds mel bands.
 _BANDS = range(20, 129)
 #: A ResNet's memory grows with the length of its input, so it gets a minute at most.
 _LONGEST_PIECE = 60 * RATE
 _TYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16, "tensor(double)": np.float64}
+_IF_NARROW = (
+    "use the model ge2e-telephone, or a network of your own that was saved after "
+    "onnx.helper.set_model_props(network, {'band': 'telephone'})"
+)
 
 
 def extractor(session: Any, name: str) -> Extractor:
@@ -109,13 +113,14 @@ class _Network:
         self._input = inputs[0]
         self._layout = _layout(self._input.shape, name)
         self._output = _embedding_output(session, name)
+        # In the file, so that its hash keeps the two bands' templates apart.
+        self._telephone = session.get_modelmeta().custom_metadata_map.get("band") == "telephone"
         if self._layout.bands:
             require("kaldi_native_fbank", "voice")
 
     def extract(self, path: str, *, enrolling: bool) -> NDArray[np.float32]:
-        samples = read_audio(path, RATE)
-        # Only a check: these networks are trained and evaluated with the pauses left in.
-        speech_in(samples, path)
+        # These networks are trained and evaluated with the pauses left in.
+        samples, _ = read_speech(path, telephone=self._telephone, if_narrow=_IF_NARROW)
         return mean_direction(self.embed(samples), path)
 
     def embed(self, samples: NDArray[np.float32]) -> NDArray[np.float32]:

@@ -12,8 +12,8 @@ class ErrorRates:
 
     metric: str
     #: A threshold, its false-match rate for each enrolled template, and its miss rate, from the
-    #: loosest to the strictest. The false-match rate is an upper confidence limit. It is never
-    #: zero, and it falls from each row to the next.
+    #: loosest to the strictest. The false-match rate is an upper confidence limit, and a voice's
+    #: is that of its worst channel. It is never zero, and it falls from each row to the next.
     rows: tuple[tuple[float, float, float], ...]
     #: The largest gallery for which the rows can hold false hits to 1% of searches.
     templates: int
