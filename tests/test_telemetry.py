@@ -1,6 +1,7 @@
 """No library reports to its makers, whatever the user's environment says."""
 
 import os
+import resource
 import socket
 import subprocess
 import sys
@@ -51,6 +52,7 @@ def test_the_image_has_the_same_settings_for_ray():
 
 def test_starting_a_head_stops_its_cloud_lookups(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "environ", os.environ | {"HOME": str(tmp_path)})
+    monkeypatch.setattr(resource, "setrlimit", lambda *_: None)
     usage, asked = require("ray._common.usage.usage_lib", "cluster"), []
     monkeypatch.setattr(usage, "get_cloud_from_metadata_requests", lambda: asked.append(1))
 
@@ -67,7 +69,7 @@ def test_starting_a_head_stops_its_cloud_lookups(tmp_path, monkeypatch):
         node.start("127.0.0.1", None, 0, [])
 
 
-def test_a_real_head_sends_no_usage_report():
+def test_a_real_head_sends_no_usage_report_and_dumps_no_core():
     (address,) = free_addresses(1)
     # Ray's sockets need a short path.
     with socket.create_server(("127.0.0.1", 0)) as collector, tempfile.TemporaryDirectory() as home:
@@ -92,6 +94,7 @@ def test_a_real_head_sends_no_usage_report():
             try:
                 assert eventually(lambda: logged("dashboard.log", "Usage reporting is disabled"))
                 assert eventually(lambda: logged("raylet.out", node.RESOURCE))
+                assert resource.prlimit(head.pid, resource.RLIMIT_CORE) == (0, 0)
             finally:
                 kill_family(head.pid)
         collector.setblocking(False)

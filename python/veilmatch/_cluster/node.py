@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -16,6 +17,8 @@ RESOURCE = "veilmatch_worker"
 def start(ip: str, head: str | None, workers: int, ray_options: Sequence[str]) -> None:
     """Joins the cluster whose head is at `head`, or starts a new one. Ends as `ray start` does."""
     os.environ.setdefault("RAY_AUTH_MODE", "token")
+    # Workers inherit this. A core dump of one would hold its shares.
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     command = require("ray.scripts.scripts", "cluster").start
     if head is None:
         stop_cloud_lookups()
