@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageFilter
 
 import veilmatch
 from veilmatch._models import fingercode
@@ -134,7 +134,7 @@ Y, X = np.indices((400, 300))
         (Y // 2, "no usable fingerprint"),
         (np.random.default_rng(0).integers(0, 256, X.shape), "no clear ridges"),
         (page_of_text(), "no clear ridges"),
-        ((X // 6 + Y // 6) % 2 * 255, "no clear ridges"),
+        ((X // 6 + Y // 6) % 2 * 255, "too little of it has ridges"),
         (128 + 100 * np.sin(0.5 * X + 0.4 * Y), "straight"),
         (np.zeros((1, 1)), "from 96 to 1,600 pixels"),
         (np.zeros((3000, 2000)), "from 96 to 1,600 pixels"),
@@ -144,6 +144,26 @@ def test_what_is_no_fingerprint_is_refused(tmp_path, pixels, words):
     Image.fromarray(pixels.astype(np.uint8)).save(tmp_path / "scan.png")
     with pytest.raises(veilmatch.SampleError, match=f"scan.png: .*{words}"):
         extract(tmp_path / "scan.png")
+
+
+def test_blur_is_refused_and_faintness_changes_nothing(prints, tmp_path):
+    with Image.open(prints[1]) as image:
+        image.filter(ImageFilter.GaussianBlur(4)).save(tmp_path / "blurred.png")
+        image.point(lambda grey: 230 + grey // 10).save(tmp_path / "faint.png")
+    with pytest.raises(veilmatch.SampleError, match="no usable fingerprint"):
+        extract(tmp_path / "blurred.png")
+    assert extract(tmp_path / "faint.png")[0] @ extract(prints[1])[0] > 0.98
+
+
+def test_a_small_part_of_a_print_is_refused(prints, tmp_path):
+    for path in prints[::16]:
+        with Image.open(path) as image:
+            touched = Image.new("1", image.size)
+            ImageDraw.Draw(touched).ellipse((78, 182, 218, 322), fill=1)
+            blank = Image.new("L", image.size, 190)
+            Image.composite(image, blank, touched).save(tmp_path / "tip.png")
+        with pytest.raises(veilmatch.SampleError, match="press the finger flat"):
+            extract(tmp_path / "tip.png")
 
 
 def test_faces_are_refused(data):

@@ -26,7 +26,9 @@ TURNS = (0, -1, 1, -2, 2, -3, 3)
 
 _SHORTEST_SIDE, _LONGEST_SIDE = 96, 1600
 # What the disc round the core must show to count as a fingerprint.
-_LEAST_COVER, _LEAST_PURITY, _LEAST_AGREEMENT, _MOST_STRAIGHTNESS = 0.25, 0.21, 0.25, 0.98
+_LEAST_PURITY, _LEAST_AGREEMENT, _MOST_STRAIGHTNESS = 0.21, 0.25, 0.98
+# Fingers differ least near the core, so strangers match on a smaller part of the disc.
+_LEAST_COVER = 0.45
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,7 @@ def _disc(image: NDArray[np.uint8]) -> _Disc:
 def _fault(disc: _Disc) -> str | None:
     area = disc.inside.sum()
     if area < _LEAST_COVER * np.pi * (_REACH / CELL) ** 2:
-        return "it is blank, or too little of it has ridges"
+        return "it is blank, or too little of it has ridges (press the finger flat and centred)"
     weights = disc.inside / area
     agreement = weights @ np.abs(disc.flow)
     if weights @ disc.purity < _LEAST_PURITY or agreement < _LEAST_AGREEMENT:
