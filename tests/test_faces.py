@@ -217,3 +217,13 @@ def test_a_basis_is_refused_with_the_cause(data, tmp_path):
         find(out)
     with pytest.raises(ModelError, match="fit-eigenfaces"):
         find("eigenfaces")
+
+
+@pytest.mark.usefixtures("cache")
+def test_eigenfaces_refuse_a_portrait_that_is_lit_unlike_their_basis(data, tmp_path):
+    model = eigenfaces.fit(orl(data, [1]), str(tmp_path / "orl.eigenfaces"), 20)
+    for change in (lambda grey: grey // 4, lambda grey: 190 + grey // 4, lambda grey: 128):
+        with Image.open(orl(data, [2])[0]) as portrait:
+            portrait.point(change).save(tmp_path / "a.png")
+        with pytest.raises(SampleError, match=r"a\.png: is too dark or washed out"):
+            model.load(Options()).extract(str(tmp_path / "a.png"), enrolling=False)

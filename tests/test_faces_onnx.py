@@ -12,7 +12,7 @@ from onnx import TensorProto, helper, numpy_helper
 from PIL import Image
 
 from veilmatch import Gallery, ModelError, SampleError
-from veilmatch._models import dlib_faces, find, own_face, sface
+from veilmatch._models import dlib_faces, face_crop, find, sface
 from veilmatch._models.model import Options
 
 COLOUR = np.array([200, 100, 50])
@@ -184,7 +184,7 @@ def test_a_tilted_face_is_aligned_as_opencv_aligns_it(tmp_path, data, side, tole
 
     finder = dlib_faces.FaceFinder(Options())
     photo, landmarks = finder.landmarks(str(path))
-    matrix, _ = cv2.estimateAffinePartial2D(landmarks, own_face._ARCFACE, ransacReprojThreshold=20)
+    matrix, _ = cv2.estimateAffinePartial2D(landmarks, face_crop.TEMPLATE, ransacReprojThreshold=20)
     assert np.abs(seen - cv2.warpAffine(photo, matrix, (112, 112))).mean() < tolerance
     Image.fromarray(seen.astype(np.uint8)).save(tmp_path / "seen.png")
     _, moved = finder.landmarks(str(tmp_path / "seen.png"))
@@ -192,6 +192,17 @@ def test_a_tilted_face_is_aligned_as_opencv_aligns_it(tmp_path, data, side, tole
 
     chip = embed(f"{network},pixels=0..255,align=dlib", path).reshape(112, 112, 3)
     assert (chip == finder.chip(str(path), 112)).all()
+
+
+@pytest.mark.parametrize("align", ["arcface", "dlib"])
+def test_a_network_sees_only_good_faces_and_sees_them_upright(tmp_path, data, align):
+    model = pixels_seen(tmp_path / "net.onnx", (1, 112, 112, 3)) + f",align={align}"
+    with Image.open(path := data / "face_london" / "img" / "001_neutral.jpg") as photo:
+        photo.rotate(180).save(tmp_path / "turned.png")
+        photo.point(lambda value: value // 8).save(tmp_path / "dark.png")
+    assert (embed(model, tmp_path / "turned.png") == embed(model, path)).all()
+    with pytest.raises(SampleError, match="too dark"):
+        embed(model, tmp_path / "dark.png")
 
 
 # SFace's template, about the point (56, 56).
@@ -231,7 +242,11 @@ def test_sface_crops_each_face_where_its_detector_says(tmp_path):
     network = pixels_seen(tmp_path / "network.onnx", (1, 3, 112, 112))
     extractor = sface.SFace(detector, network, largest_face=False)
     photo = np.zeros((256, 512, 3), np.uint8)
-    photo[..., 1], photo[..., 2] = np.arange(256)[:, None], np.arange(512) // 2
+    # A texture with about as much detail as a face has.
+    coarse = np.random.default_rng(0).integers(0, 256, (32, 64, 2), np.uint8)
+    photo[..., 1:] = cv2.resize(coarse, (512, 256))
+    red = np.zeros((32, 32, 3), np.uint8)
+    red[..., 0] = 255 - coarse[:, :32, 0] // 16
 
     def extract():
         # Twice the size of what the detector is shown.
@@ -240,11 +255,15 @@ def test_sface_crops_each_face_where_its_detector_says(tmp_path):
 
     with pytest.raises(SampleError, match="no face"):
         extract()
-    photo[96:128, 320:352] = (255, 0, 0)
+    photo[96:128, 320:352] = red
     seen = extract().reshape(3, 112, 112).transpose(1, 2, 0)
     assert np.abs(seen - photo[56:168, 280:392]).mean() < 1
-    photo[96:128, 64:96] = (255, 0, 0)
+    photo[96:128, 64:96] = red
     with pytest.raises(SampleError, match="shows 2 faces"):
+        extract()
+    photo[:] = 0
+    photo[96:128, 320:352] = red
+    with pytest.raises(SampleError, match="the face is too dark"):
         extract()
 
 

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from .._extras import require
 from . import dlib_network
 from .cache import cache_folder, store
-from .faces import Face, Pixels, find_face
+from .face_quality import check_quality
+from .faces import Detector, Face, Pixels, find_face
 from .model import Model, Options
 from .weights import Package, WeightsFile
 
@@ -29,7 +30,6 @@ NETWORK = WeightsFile(
     "55533b28a95800a551ba546ba62fe69625c7e95a7061c338adffead08719da30",
 )
 
-_SEARCH_SIDE = 1000
 _DOUBTFUL_SCORE = -0.2
 _CHIP_PADDING = 0.25
 
@@ -38,7 +38,8 @@ class FaceFinder:
     def __init__(self, options: Options) -> None:
         self._dlib = require("dlib", "face")
         self._predictor = self._dlib.shape_predictor(str(LANDMARKS.locate(options.weights)))
-        self._detector = _detector(self._dlib)
+        self._hog = _detector(self._dlib)
+        self._detector = Detector(self._detect, side=1000, not_sideways=0.4, not_inverted=1.0)
         self._largest = options.largest_face
 
     def chip(self, path: str, side: int) -> Pixels:
@@ -49,22 +50,29 @@ class FaceFinder:
     def landmarks(self, path: str) -> tuple[Pixels, NDArray[np.float64]]:
         """The photo, and in it from left to right the eyes' centres, then the nose's base."""
         photo, shape = self._find(path)
-        points = np.array([(point.x, point.y) for point in shape.parts()], dtype=np.float64)
-        return photo, np.stack([points[2:4].mean(axis=0), points[:2].mean(axis=0), points[4]])
+        return photo, _landmarks(shape)
 
     def _find(self, path: str) -> tuple[Pixels, Any]:
-        photo, face = find_face(path, self._detect, side=_SEARCH_SIDE, largest=self._largest)
-        return photo, self._predictor(photo, self._dlib.rectangle(*map(round, face.flat)))
+        photo, face = find_face(path, self._detector, largest=self._largest)
+        shape = self._predictor(photo, self._dlib.rectangle(*map(round, face.flat)))
+        check_quality(path, photo, _landmarks(shape))
+        return photo, shape
 
-    def _detect(self, view: Pixels) -> list[Face]:
-        boxes, scores, _ = self._detector.run(view, 0, _DOUBTFUL_SCORE)
-        sure = [box for box, score in zip(boxes, scores, strict=True) if score >= 0]
+    def _detect(self, view: Pixels) -> list[tuple[float, Face]]:
+        boxes, scores, _ = self._hog.run(view, 0, _DOUBTFUL_SCORE)
+        found = list(zip(scores, boxes, strict=True))
+        sure = [(score, box) for score, box in found if score >= 0]
         # A tight crop loses the outline of the head, and scores low. Little else fills a frame.
-        filling = [box for box in boxes if 2 * box.width() >= max(view.shape)]
+        filling = [(score, box) for score, box in found if 2 * box.width() >= max(view.shape)]
         return [
-            np.array([(box.left(), box.top()), (box.right(), box.bottom())], dtype=np.float64)
-            for box in sure or filling[:1]
+            (score, np.array([(box.left(), box.top()), (box.right(), box.bottom())], np.float64))
+            for score, box in sure or filling[:1]
         ]
+
+
+def _landmarks(shape: Any) -> NDArray[np.float64]:
+    points = np.array([(point.x, point.y) for point in shape.parts()], dtype=np.float64)
+    return np.stack([points[2:4].mean(axis=0), points[:2].mean(axis=0), points[4]])
 
 
 def _detector(dlib: ModuleType) -> Any:

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._text import counted, printable
-from ..errors import Error, LimitError, ModelError, StorageError, UsageError
+from ..errors import Error, LimitError, ModelError, SampleError, StorageError, UsageError
 from .images import read_image, resized
 from .kept import HASH_DIGITS, Kept, hash_of, read_file
 from .model import Model, Options
@@ -23,6 +23,8 @@ from .model import Model, Options
 SUFFIX = ".eigenfaces"
 HEIGHT, WIDTH = 112, 92
 MAX_PHOTOS = 5_000
+# As a share of the mean face's. Distances shrink with contrast, until all strangers match.
+_LEAST_CONTRAST = 0.7
 
 _NAME = re.compile(rf"eigenfaces:([0-9a-f]{{{HASH_DIGITS}}}),dim=([1-9][0-9]{{0,3}})")
 
@@ -81,7 +83,13 @@ class _Projector:
         self._mean, self._eigenfaces = basis[0], basis[1:] / math.sqrt(HEIGHT * WIDTH)
 
     def extract(self, path: str, *, enrolling: bool) -> NDArray[np.float32]:
-        coordinates: NDArray[np.float32] = self._eigenfaces @ (_portrait(path) - self._mean)
+        portrait = _portrait(path)
+        if portrait.std() < _LEAST_CONTRAST * self._mean.std():
+            raise SampleError(
+                f"{printable(path)}: is too dark or washed out; light it like the portraits "
+                "that the basis was learnt from"
+            )
+        coordinates: NDArray[np.float32] = self._eigenfaces @ (portrait - self._mean)
         return coordinates[np.newaxis]
 
 

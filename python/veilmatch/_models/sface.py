@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._extras import require
-from .faces import Face, Pixels, find_face
+from .face_quality import check_quality
+from .faces import Detector, Face, Pixels, find_face
 from .model import Model, Options
 from .weights import Hub, WeightsFile
 
@@ -37,27 +38,37 @@ class SFace:
         logging = getattr(opencv.utils, "logging", opencv)  # Where 4.10 has the function.
         level = logging.setLogLevel(_LOG_ONLY_ERRORS)
         try:
-            self._detector = opencv.FaceDetectorYN.create(str(detector), "", (320, 320), _MIN_SCORE)
+            self._yunet = opencv.FaceDetectorYN.create(str(detector), "", (320, 320), _MIN_SCORE)
             self._network = opencv.FaceRecognizerSF.create(str(network), "")
         finally:
             logging.setLogLevel(level)
+        self._detector = Detector(self._detect, _SEARCH_SIDE, not_sideways=0.91, not_inverted=0.93)
         self._largest = largest_face
 
     def extract(self, path: str, *, enrolling: bool) -> NDArray[np.float32]:
-        photo, face = find_face(path, self._detect, side=_SEARCH_SIDE, largest=self._largest)
+        photo, face = find_face(path, self._detector, largest=self._largest)
+        check_quality(path, photo, _eyes_and_nose(face))
         # Back to the row that YuNet gives: a corner, a size, five landmarks and a score.
         row = np.concatenate([face[0], face[1] - face[0], face[2:].ravel(), [1]])
         aligned = self._network.alignCrop(_bgr(photo), row[np.newaxis].astype(np.float32))
         return np.array(self._network.feature(aligned), dtype=np.float32).reshape(1, -1)
 
-    def _detect(self, view: Pixels) -> list[Face]:
-        self._detector.setInputSize(view.shape[1::-1])
-        _, rows = self._detector.detect(_bgr(view))
+    def _detect(self, view: Pixels) -> list[tuple[float, Face]]:
+        self._yunet.setInputSize(view.shape[1::-1])
+        _, rows = self._yunet.detect(_bgr(view))
         if rows is None:
             return []
         faces = rows[:, :14].astype(np.float64).reshape(-1, 7, 2)
         faces[:, 1] += faces[:, 0]
-        return list(faces)
+        return list(zip(rows[:, 14].tolist(), faces, strict=True))
+
+
+def _eyes_and_nose(face: Face) -> NDArray[np.float64]:
+    """Where dlib would put them, since the limits on quality are set with its landmarks."""
+    # YuNet marks the nose's tip. Its base is a third of the way from there to the mouth.
+    points = np.array([face[2], face[3], face[4:].T @ (2 / 3, 1 / 6, 1 / 6)])
+    # YuNet's also lie closer together, which would magnify the face and its blur.
+    return np.asarray(points + 0.1 * (points - points.mean(axis=0)))
 
 
 def _bgr(pixels: Pixels) -> Pixels:
