@@ -50,6 +50,7 @@ pub fn read<'a, M: Message + DeserializeOwned>(
         Some((&tag, fields)) if tag == M::TAG => {
             postcard::take_from_bytes(fields).map_err(|_| malformed())
         }
+        None if route.starts_with(content) => Err(malformed()),
         _ => Err(fault("is out of turn, or meant for another request")),
     }
 }
