@@ -15,26 +15,27 @@ from veilmatch import Gallery, admin, reference
 
 REVEALS = ["ids", "any", "count", "best"]
 COMPARISONS = ["auto", "one-round", "lean"]
+LINE = {"dim": 1, "metric": "euclidean", "max_distance": 2, "min_norm": 2, "max_norm": 32}
 # People on a line. "ann" has three templates, with another's between them.
-OWNERS, PLACES = ["ann", "bo", "ann", "cy", "ann", "di"], [0, 3, 1, 5, 20, 12]
+OWNERS, PLACES = ["ann", "bo", "ann", "cy", "ann", "di"], [10, 13, 11, 15, 30, 22]
 #: For each probe: who is within 2 of it, in the order of their first templates, and who is closest.
-#: At 2 and at 4 there is a tie.
+#: At 12 and at 14 there is a tie.
 EXPECTED = {
-    0: (["ann"], "ann"),
-    2: (["ann", "bo"], "bo"),
-    3: (["ann", "bo", "cy"], "bo"),
-    4: (["bo", "cy"], "bo"),
-    5: (["bo", "cy"], "cy"),
-    8: ([], None),
-    14: (["di"], "di"),
-    15: ([], None),
-    21: (["ann"], "ann"),
+    10: (["ann"], "ann"),
+    12: (["ann", "bo"], "bo"),
+    13: (["ann", "bo", "cy"], "bo"),
+    14: (["bo", "cy"], "bo"),
+    15: (["bo", "cy"], "cy"),
+    18: ([], None),
+    24: (["di"], "di"),
+    25: ([], None),
+    31: (["ann"], "ann"),
 }
 PROBES = np.array(list(EXPECTED))[:, None]
 
 
 def on_a_line(path):
-    gallery = Gallery.create(path, dim=1, metric="euclidean", max_distance=2, max_norm=32)
+    gallery = Gallery.create(path, **LINE)
     gallery.enroll(OWNERS, np.array(PLACES)[:, None])
     return gallery
 
@@ -119,23 +120,23 @@ def test_answers_follow_removals_down_to_an_empty_gallery(comparison):
     ]:
         gallery.remove(leaving)
         for reveal in REVEALS:
-            found = gallery.identify([3], reveal=reveal, comparison=comparison)
+            found = gallery.identify([13], reveal=reveal, comparison=comparison)
             assert fields(found) == answer(reveal, ids, closest)
 
 
 def test_prepared_material_serves_only_its_own_kind_of_search():
     gallery = on_a_line(None)
     gallery.prepare(2, reveal="best", comparison="lean")
-    assert gallery.identify([5], reveal="best", comparison="one-round").ids == ["cy"]
-    assert gallery.identify([5], reveal="count", comparison="lean").count == 2
+    assert gallery.identify([15], reveal="best", comparison="one-round").ids == ["cy"]
+    assert gallery.identify([15], reveal="count", comparison="lean").count == 2
     assert gallery.prepared == 2
-    assert gallery.identify([5], reveal="best", comparison="lean").ids == ["cy"]
+    assert gallery.identify([15], reveal="best", comparison="lean").ids == ["cy"]
     assert gallery.prepared == 1
 
 
 def test_the_comparison_follows_the_size_and_the_link(tmp_path):
     def rounds(gallery):
-        costs = (gallery.identify([1], comparison=way).cost for way in COMPARISONS)
+        costs = (gallery.identify([11], comparison=way).cost for way in COMPARISONS)
         return [cost.server_a.online.rounds for cost in costs]
 
     gallery = on_a_line(tmp_path / "g")
@@ -165,7 +166,7 @@ def test_the_comparison_follows_the_size_and_the_link(tmp_path):
 def test_a_bad_option_is_refused_with_the_choices(option, hint):
     gallery = on_a_line(None)
     for call, argument in [
-        (gallery.identify, [0]),
+        (gallery.identify, [10]),
         (gallery.identify_many, np.empty((0, 1))),
         (gallery.prepare, 1),
     ]:
@@ -194,10 +195,10 @@ def test_either_server_can_forbid_an_answer(deployment, server, allowed):
         for reveal in set(REVEALS) - {allowed}:
             cause = f"needs the answer {reveal} .* server {server[-1].upper()} .* only {allowed}"
             with pytest.raises(veilmatch.ForbiddenError, match=cause):
-                gallery.identify([5], reveal=reveal)
+                gallery.identify([15], reveal=reveal)
             with pytest.raises(veilmatch.ForbiddenError, match=cause):
                 gallery.prepare(reveal=reveal)
-        assert fields(gallery.identify([5], reveal=allowed)) == answer(allowed, *EXPECTED[5])
+        assert fields(gallery.identify([15], reveal=allowed)) == answer(allowed, *EXPECTED[15])
 
 
 def test_verifying_takes_the_answer_ids_or_its_own_role(cli, deployment):
@@ -208,11 +209,11 @@ def test_verifying_takes_the_answer_ids_or_its_own_role(cli, deployment):
     assert "counter: query; may ask for any, count;" in cli("client", "list", config).stdout
     with deployment.open(client) as gallery:
         with pytest.raises(veilmatch.ForbiddenError, match="needs the answer ids to verify"):
-            gallery.verify("cy", [5])
+            gallery.verify("cy", [15])
         with pytest.raises(veilmatch.ForbiddenError, match="needs the answer ids to verify"):
             gallery.challenge("cy")
         restrict(deployment, client, "server-b", "any", ["query", "verify"])
-        assert gallery.verify("cy", [5])
+        assert gallery.verify("cy", [15])
     for bad in ("score", []):
         with pytest.raises(veilmatch.Error, match="ids, any, count or best"):
             restrict(deployment, client, "server-b", bad)

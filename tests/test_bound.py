@@ -8,11 +8,13 @@ from deployment import Deployment
 from support import SERVERS, segment
 from veilmatch import Gallery, reference
 
-LINE = np.array([[0.0], [1.0], [2.0], [3.0]])
+LINE = np.array([[10.0], [11.0], [12.0], [13.0]])
 
 
 def on_a_line(path):
-    gallery = Gallery.create(path, dim=1, metric="euclidean", max_distance=1, max_norm=4)
+    gallery = Gallery.create(
+        path, dim=1, metric="euclidean", max_distance=1, min_norm=4, max_norm=16
+    )
     gallery.enroll(list("abcd"), LINE)
     return gallery
 
@@ -68,13 +70,13 @@ def test_it_lasts_reaches_other_handles_and_touches_no_share(tmp_path):
     shares = [segment(tmp_path, server).read_bytes() for server in SERVERS]
     gallery.set_bound(max_distance=2, gallery_size=500)
 
-    assert other.identify([0]).ids == ["a", "b", "c"]
+    assert other.identify([10]).ids == ["a", "b", "c"]
     assert [segment(tmp_path, server).read_bytes() for server in SERVERS] == shares
-    other.enroll("e", [-2])
+    other.enroll("e", [8])
     other.refresh()
     reopened = Gallery.open(tmp_path)
     assert (reopened.spec.max_distance, reopened.spec.gallery_size) == (2, 500)
-    assert reopened.identify([0]).ids == ["a", "b", "c", "e"]
+    assert reopened.identify([10]).ids == ["a", "b", "c", "e"]
 
 
 @pytest.mark.parametrize(
@@ -83,14 +85,14 @@ def test_it_lasts_reaches_other_handles_and_touches_no_share(tmp_path):
         ({}, "needs a bound"),
         ({"min_similarity": 0.5}, "takes max_distance"),
         ({"max_distance": float("nan")}, "must be from"),
-        ({"max_distance": 9}, "everyone would match"),
+        ({"max_distance": 33}, "everyone would match"),
     ],
 )
 def test_a_bad_bound_changes_nothing(bound, cause):
     gallery = on_a_line(None)
     with pytest.raises(veilmatch.SpecError, match=cause):
         gallery.set_bound(**bound)
-    assert (gallery.identify([0]).ids, gallery.spec.max_distance) == (["a", "b"], 1)
+    assert (gallery.identify([10]).ids, gallery.spec.max_distance) == (["a", "b"], 1)
 
 
 def test_it_takes_an_administrator_of_both_servers(cli, tmp_path):
@@ -103,12 +105,12 @@ def test_it_takes_an_administrator_of_both_servers(cli, tmp_path):
         with deployment.open(client) as gallery:
             with pytest.raises(veilmatch.ForbiddenError, match="admin role on server B"):
                 gallery.set_bound(max_distance=3)
-            assert gallery.identify([0]).ids == ["a", "b"]
+            assert gallery.identify([10]).ids == ["a", "b"]
 
             assert cli("bound", deployment.client, "--max-distance", 0).returncode == 0
             deployment.restart()
             deployment.wait()
-            assert (gallery.identify([0]).ids, gallery.spec.max_distance) == (["a"], 0)
+            assert (gallery.identify([10]).ids, gallery.spec.max_distance) == (["a"], 0)
         assert "bound" in {entry["operation"] for entry in deployment.audit("server-b")}
 
 
@@ -120,7 +122,7 @@ def test_a_secret_bound_and_a_changed_one_exclude_each_other(cli, tmp_path):
     ):
         with pytest.raises(veilmatch.UsageError, match="dealer's secret"):
             deployed.set_bound(max_distance=2)
-        assert deployed.identify([0]).ids == ["a", "b"]
+        assert deployed.identify([10]).ids == ["a", "b"]
     gallery.set_bound(max_distance=2)
     done = cli("deploy", tmp_path / "g", tmp_path / "later", "--secret-bound")
     assert (done.returncode, "can be no secret" in done.stderr) == (2, True)

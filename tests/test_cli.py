@@ -132,9 +132,12 @@ def test_a_wide_ring_comes_with_a_hint(cli):
         (("--metric", "euclidean", "--max-distance", 0.6, "--max-norm", 2), "--min-norm"),
     ],
 )
-def test_a_gap_in_the_input_checks_comes_with_a_note(cli, rule, flag):
-    assert f"with no {flag}, a client can" in cli("init", "open", "--dim", 8, *rule).stderr
+def test_a_gap_in_the_input_checks_keeps_a_gallery_from_being_deployed(cli, rule, flag):
+    cli("init", "open", "--dim", 8, *rule)
+    refused = cli("deploy", "open", "out")
+    assert (refused.returncode, f"servers need {flag}" in refused.stderr) == (2, True)
     assert cli("init", "closed", "--dim", 8, *rule, flag, 1).stderr == ""
+    assert cli("deploy", "closed", "out").returncode == 0
 
 
 @pytest.mark.parametrize(

@@ -279,7 +279,7 @@ class TestOneDeployment:
 @pytest.mark.parametrize(
     "spec",
     [
-        {"metric": "euclidean", "max_distance": 0.5},
+        {"metric": "euclidean", "max_distance": 0.5, "min_norm": 0.5},
         {"metric": "cosine", "min_similarity": BOUND, "security": "malicious"},
         {"metric": "cosine", "min_similarity": BOUND, "precision": "compact"},
     ],

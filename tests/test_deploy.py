@@ -140,13 +140,13 @@ def test_the_whole_api(deployment):
     [
         ("cosine", 32),
         ("hamming", 32),
-        ("inner-product", 64),
+        ("inner-product", 32),
         ("euclidean", 32),
         ("mahalanobis", 64),
     ],
 )
 def test_every_metric_equals_the_oracle(tmp_path, metric, ring_bits):
-    case = Case.draw(metric, ring_bits, DIM, 200)
+    case = Case.deployable(metric, ring_bits, DIM, 200)
     with Gallery.create(tmp_path / "gallery", **case.options) as original:
         original.enroll(range(100), case.templates[:100])
         expected = oracle_decisions(original.spec, case.probes, case.templates)
@@ -420,10 +420,10 @@ def varint(number):
 
 @pytest.mark.parametrize(
     ("metric", "keyword", "bound"),
-    [("cosine", "min_similarity", 0.0123456789), ("euclidean", "max_distance", 1.0123456789)],
+    [("cosine", "min_similarity", 0.0123456789), ("euclidean", "max_distance", 0.5323456789)],
 )
 def test_a_secret_bound_is_the_dealer_s_alone(cli, tmp_path, metric, keyword, bound):
-    case = Case.draw(metric, 32, DIM, 200)
+    case = Case.deployable(metric, 32, DIM, 200)
     with Gallery.create(tmp_path / "gallery", **case.options | {keyword: bound}) as original:
         original.enroll(range(100), case.templates[:100])
         expected = oracle_decisions(original.spec, case.probes, case.templates)
@@ -457,7 +457,9 @@ def test_a_secret_bound_is_the_dealer_s_alone(cli, tmp_path, metric, keyword, bo
 
 
 def test_a_secret_bound_needs_a_known_range(cli, tmp_path):
-    Gallery.create(tmp_path / "g", dim=DIM, metric="euclidean", max_distance=0.6).close()
+    Gallery.create(
+        tmp_path / "g", dim=DIM, metric="euclidean", max_distance=0.6, min_norm=1
+    ).close()
     assert refused(cli("deploy", "g", "out", "--secret-bound", cwd=tmp_path), "--max-norm")
     assert files(tmp_path / "out") == {}
 

@@ -13,6 +13,7 @@ from veilmatch import Gallery, ModelError, SampleError
 from veilmatch._models import dlib_faces, eigenfaces, find
 from veilmatch._models.images import read_image
 from veilmatch._models.model import Options
+from veilmatch._models.rates import measured
 
 
 @pytest.fixture(scope="module")
@@ -81,8 +82,10 @@ def test_the_false_match_rates_are_those_of_lfw(data):
         rows = lfw["embeddings"][np.unique(lfw["labels"], return_index=True)[1]]
     rows /= np.linalg.norm(rows, axis=1, keepdims=True)
     scores = np.concatenate([rows[:row] @ rows[row] for row in range(len(rows))])
-    for bound, rate in dlib_faces.MODEL.false_match_rates:
-        assert (scores >= bound).mean() == pytest.approx(rate, rel=0.05)
+    rates = next(rates for rates in measured("dlib") if rates.metric == "cosine")
+    for threshold, limit, _ in rates.rows:
+        rate = (scores >= threshold).mean()
+        assert rate <= limit <= 1.5 * rate + 2e-6
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from PIL import Image, ImageDraw, ImageFilter
 import veilmatch
 from veilmatch._models import fingercode
 from veilmatch._models.model import Options
+from veilmatch._models.rates import measured
 
 TEMPLATES = len(fingercode.TURNS)
 
@@ -49,8 +50,10 @@ def test_equal_error_rates(scores):
 
 def test_the_rates_that_the_model_states(scores):
     impostor = kinds(scores)[1]
-    for bound, rate in fingercode.MODEL.false_match_rates:
-        assert rate * TEMPLATES == pytest.approx((impostor >= bound).mean(), rel=0.15)
+    rates = next(rates for rates in measured("fingercode") if rates.metric == "cosine")
+    for threshold, limit, _ in rates.rows:
+        rate = (impostor >= threshold).mean()
+        assert rate <= limit * TEMPLATES <= 3 * rate + 0.002
 
 
 def test_private_search_from_the_files(prints, scores):

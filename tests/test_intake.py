@@ -8,7 +8,6 @@ import re
 import sys
 import tomllib
 import wave
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -262,16 +261,15 @@ def test_a_gallery_warns_past_its_recorded_size():
 
 
 @pytest.mark.parametrize(
-    ("rates", "most", "basis"),
-    [((), 105, "assumes 1 in 1,000"), (((0.8, 0.1), (1.0, 0.001)), 10, "about 1 in 100 near")],
+    ("model", "most", "basis"),
+    [("standin", 105, "assumes 1 in 1,000"), ("dlib", 1, "dlib's measured false-match rate")],
 )
-def test_a_gallery_warns_once_a_tenth_of_strangers_would_match(rates, most, basis):
-    catalogue.MODELS["standin"] = replace(standin.MODEL, false_match_rates=rates)
-    gallery = Gallery.create(None, model="standin")
-    assert gallery.enroll("a", np.ones((most, 8))).warning is None
-    warning = gallery.enroll("b", ROWS[0]).warning
+def test_a_gallery_with_a_fixed_bound_warns_once_strangers_would_match(model, most, basis):
+    gallery = Gallery.create(None, model=model, min_similarity=0.91)
+    assert gallery.enroll("a", np.ones((most, gallery.spec.dim))).warning is None
+    warning = gallery.enroll("b", np.ones(gallery.spec.dim)).warning
     assert basis in warning
-    assert f"--model standin --gallery-size {most + 1}" in warning
+    assert f"--model {model} --gallery-size {most + 1}" in warning
 
 
 ODD_IDS = [

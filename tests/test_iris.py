@@ -109,11 +109,33 @@ def test_the_bound_is_inclusive_at_every_overlap(distance, bound):
 
 def test_too_little_overlap_matches_nobody():
     eyes = [with_counts(overlap, 0) for overlap in (0, 1, 1023, 1024, 1025)]
-    gallery = create(256, max_distance=1.0)
+    gallery = create(256, max_distance=1.0, min_overlap=1024)
     gallery.enroll(None, rows(eyes))
-    assert gallery.spec.min_overlap == 1024
+    assert create(256).spec.min_overlap == 4096
     assert_decisions(gallery, BLANK, eyes, [False, False, False, True, True])
     assert_decisions(gallery, eyes[0], eyes, [False] * 5)
+
+
+def test_a_sector_of_a_code_passes_for_nobody():
+    """Neighbouring bits of a real code agree, so a sector has few bits to get right by chance."""
+    generator = np.random.default_rng(0)
+    codes = (generator.random((200, 4, 64, 1, 2)) < 0.5).repeat(4, 1).repeat(4, 2).repeat(2, 3)
+    whole, sector, rest = np.zeros((3, 16, 256, 2, 2), bool)
+    whole[:], sector[:, :16], rest[:, :16], rest[:, 128:] = True, True, True, True
+    probe, eyes = rows([eye(codes[0], sector)]), rows([eye(code, whole) for code in codes[1:]])
+    assert reference.decide(create(256, min_overlap=1024).spec, probe, eyes).any()
+
+    gallery = create(256)
+    with pytest.raises(veilmatch.TemplateError, match="fewer than the 4096 usable bits"):
+        gallery.identify(probe)
+    # Two masks that are each large enough, and share only the sector.
+    other = ~rest | sector
+    gallery.enroll("a", rows([eye(codes[0], rest)]))
+    assert not gallery.verify(
+        "a",
+        rows([eye(codes[0], other)]),
+    )
+    assert gallery.verify("a", rows([eye(codes[0], whole)]))
 
 
 def test_closeness_and_overlap_must_hold_at_the_same_shift(distance):

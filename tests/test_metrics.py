@@ -105,6 +105,22 @@ class Case:
         options = spec_options(metric, ring_bits, dim, bound, **matrix)
         return cls(options, ring_bits, probes, templates, scores)
 
+    @classmethod
+    def deployable(cls, metric, ring_bits, dim, count):
+        """Rows in a cone. Among others, so loose a bound leaves no safe norm limits."""
+        case = cls.draw(metric, ring_bits, dim, count)
+        if metric in ("cosine", "hamming"):
+            return case
+        probes, templates = (
+            rows / np.linalg.norm(rows, axis=1, keepdims=True) * 0.9
+            for rows in (case.probes + 1.5 / dim**0.5, case.templates + 1.5 / dim**0.5)
+        )
+        matrix = {"covariance": case.options["covariance"]} if metric == "mahalanobis" else {}
+        scores = np.array([float_scores(metric, p, templates, **matrix) for p in probes])
+        limit = {"max_norm": 1.0} if metric in SIMILARITIES else {"min_norm": 0.6}
+        options = spec_options(metric, ring_bits, dim, scores.mean(), **matrix) | limit
+        return cls(options, ring_bits, probes, templates, scores)
+
     def enrolled(self, path=None):
         gallery = Gallery.create(path, **self.options)
         assert gallery.spec.ring_bits == self.ring_bits

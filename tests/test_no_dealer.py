@@ -25,7 +25,7 @@ from support import (
     samples,
     segment,
 )
-from test_answers import EXPECTED, OWNERS, PLACES, PROBES, REVEALS, answer, fields
+from test_answers import EXPECTED, LINE, OWNERS, PLACES, PROBES, REVEALS, answer, fields
 from test_metrics import Case, every_kind, oracle_decisions, private_decisions
 from veilmatch import Gallery, Sealer, admin, reference
 from veilmatch._bench import no_dealer
@@ -113,8 +113,7 @@ def test_a_mixed_batch_over_several_stretches_with_gaps():
 @pytest.fixture(scope="module", params=["embedded", "deployed"])
 def line(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("line")
-    options = {"dim": 1, "metric": "euclidean", "max_distance": 2, "max_norm": 32}
-    with Gallery.create(folder / "embedded", **options, dealer=False) as gallery:
+    with Gallery.create(folder / "embedded", **LINE, dealer=False) as gallery:
         gallery.enroll(OWNERS, np.array(PLACES)[:, None])
         if request.param == "embedded":
             yield gallery

@@ -60,7 +60,7 @@ def test_an_honest_envelope_gets_the_plain_decision(gallery, seal):
 
 @pytest.mark.parametrize(("metric", "ring_bits"), [("hamming", 32), ("mahalanobis", 64)])
 def test_sealed_decisions_equal_the_oracle(tmp_path, metric, ring_bits):
-    case = Case.draw(metric, ring_bits, DIM, 8)
+    case = Case.deployable(metric, ring_bits, DIM, 8)
     case.enrolled(tmp_path / "gallery").close()
     with Deployment.of(tmp_path / "gallery", tmp_path / "out") as it, it.open() as gallery:
         sealer = Sealer(it.public)

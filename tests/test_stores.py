@@ -61,7 +61,7 @@ def test_an_id_is_only_text(deployment):
 
 
 def test_answers_equal_the_oracle(store, tmp_path):
-    case = Case.draw("euclidean", 32, DIM, 200)
+    case = Case.deployable("euclidean", 32, DIM, 200)
     with Gallery.create(tmp_path / "gallery", **case.options) as original:
         original.enroll(range(100), case.templates[:100])
         expected = oracle_decisions(original.spec, case.probes, case.templates)

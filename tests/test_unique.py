@@ -16,11 +16,14 @@ from veilmatch import Gallery, admin, reference
 
 def on_a_line(path):
     """A gallery in which two places match if they are at most 2 apart."""
-    return Gallery.create(path, dim=1, metric="euclidean", max_distance=2, max_norm=2000)
+    return Gallery.create(
+        path, dim=1, metric="euclidean", max_distance=2, min_norm=2, max_norm=2000
+    )
 
 
 def column(places):
-    return np.array(places, float)[:, None]
+    """Away from zero, which no deployment admits."""
+    return np.array(places, float)[:, None] + 100
 
 
 def add(gallery, ids, places, **options):
@@ -69,7 +72,7 @@ def test_whoever_is_in_the_gallery_is_left_out_until_removed(gallery):
     assert (gallery.ids(), gallery.info()["version"]) == (list("acd"), version)
     gallery.remove("a")
     assert add(gallery, "b", [2]) == []
-    assert gallery.identify([0]).ids == ["b"]
+    assert gallery.identify(column([0])).ids == ["b"]
 
 
 def test_the_first_of_a_batch_wins_and_a_refused_row_blocks_nobody(gallery):
@@ -83,7 +86,7 @@ def test_a_long_batch_equals_enrolling_one_by_one_in_the_clear(gallery):
     places = np.random.default_rng(0).integers(0, 500, 150)
     spec, kept = on_a_line(None).spec, [0]
     for row in range(1, len(places)):
-        if not reference.decide(spec, [places[row]], column(places[kept])).any():
+        if not reference.decide(spec, column([places[row]]), column(places[kept])).any():
             kept.append(row)
     left_out = sorted(set(range(len(places))) - set(kept))
     # Some are like nobody but a person of an earlier pass.
@@ -162,9 +165,9 @@ def test_whom_each_duplicate_matches_is_told_on_request(gallery):
     assert enroll(list("ab"), column([0, 4])).duplicate_of == {}
     report = enroll(list("cdeffa"), column([2, 10, 11, 50, 5, 2]), append=True)
     assert report.duplicate_of == {"c": ["a", "b"], "e": ["d"], "f": ["b"], "a": ["b"]}
-    assert gallery.enroll("g", [0], unique=True).duplicate_of is None
+    assert gallery.enroll("g", column([0]), unique=True).duplicate_of is None
     with pytest.raises(veilmatch.UsageError, match="unique=True"):
-        gallery.enroll("h", [99], reveal="ids")
+        gallery.enroll("h", column([99]), reveal="ids")
 
 
 def test_a_client_that_may_not_ask_for_ids_enrols_and_is_told_so(deployments):
@@ -218,7 +221,9 @@ def test_of_simultaneous_enrolments_of_one_person_exactly_one_wins(path, gallery
         for place in people:
             together.wait()
             id = f"{rival}{place}"
-            won += [id] * own.enroll(id, [place + rivals.index(rival)], unique=True).enrolled
+            won += [id] * own.enroll(
+                id, column([place + rivals.index(rival)]), unique=True
+            ).enrolled
         return won
 
     if how == "processes":
@@ -258,3 +263,22 @@ def test_it_takes_the_right_to_ask_for_any_and_is_charged(deployments, server):
                 add(gallery, "a", [0], **{existing: True})
         assert gallery.ids() == ["a", "c"]
     assert "screen" in {entry["operation"] for entry in deployment.audit(server)}
+
+
+@pytest.mark.parametrize("saved", [False, True])
+def test_a_fingerprint_is_one_probe_and_one_duplicate(data, tmp_path, saved):
+    """Its other rotations match prints that a search for it does not."""
+    prints = sorted((data / "finger_fvc2002/img").glob("10[12]_*.png"))
+    names = [path.stem for path in prints]
+    gallery, searched = (
+        Gallery.create(None, model="fingercode", min_similarity=0.88) for _ in "ab"
+    )
+    expected = []
+    for name, path in zip(names, prints, strict=True):
+        expected.append(name) if searched.identify(path).match else searched.enroll(name, path)
+    if saved:
+        veilmatch.embed(prints, ids=names, model="fingercode").save(tmp_path / "prints.npz")
+        names, prints = None, tmp_path / "prints.npz"
+    report = gallery.enroll(names, prints, unique=True)
+    assert list(report.duplicates) == expected != []
+    assert (report.refused, report.enrolled) == (len(expected), 7 * (16 - len(expected)))

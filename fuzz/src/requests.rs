@@ -81,7 +81,10 @@ fn scripts(kind: Kind) -> Vec<Vec<Request>> {
             bare(Operation::Remove { change, ids: ids("bob") }),
             bare(Operation::Settle { change }),
         ],
-        vec![bare(Operation::SetBound { change, bound: kind.bound() }), identify(Query::default())],
+        vec![
+            bare(Operation::Amend { change, amendment: kind.bound().into() }),
+            identify(Query::default()),
+        ],
     ];
     scripts.extend(Reveal::ALL.iter().map(|&reveal| vec![identify(reveal.into())]));
     scripts

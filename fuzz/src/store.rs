@@ -219,8 +219,14 @@ mod tests {
         let refused = |name, error: Option<String>| {
             error.is_some_and(|error| error.contains(&format!("note \"{name}\" names slots")))
         };
-        let state =
-            State { version: 4, history: [1; 32], next_slot: 6, templates: 5, ids: 3, bound: None };
+        let state = State {
+            version: 4,
+            history: [1; 32],
+            next_slot: 6,
+            templates: 5,
+            ids: 3,
+            ..State::default()
+        };
         assert_eq!(refusal("state", &state), None);
         for state in [
             State { version: u64::MAX, ..state },

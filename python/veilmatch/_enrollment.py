@@ -12,7 +12,9 @@ from . import _core
 from ._ids import id_faults
 from ._intake import Intake
 from ._labelling import Refusals, about, labelled_batches, row_error
+from ._models import listed
 from ._naming import Named
+from ._outgrown import check_growth
 from ._results import EnrollmentReport
 from ._screening import row_faults
 from ._sources import Batch, Rows, Source
@@ -50,7 +52,9 @@ def enroll(
     try:
         # Under the writer's lock, or an id could appear after it was looked for.
         screen = _Screen(gallery, existing, refusals)
-        newcomers = UniqueEnrollment(transaction, refusals, keep=name_matches)
+        model = listed(intake.model or "")
+        per_sample = model.templates_per_sample if model else 1
+        newcomers = UniqueEnrollment(transaction, refusals, per_sample, keep=name_matches)
         batches = labelled_batches(
             intake,
             screen.worth_reading(named),
@@ -67,12 +71,16 @@ def enroll(
                 elif ids:
                     transaction.add(ids, rows)
             newcomers.flush()
+        added = screen.passed - newcomers.rows_left_out
+        # What replaces enrolled templates may take their room.
+        grown = max(added, screen.held) if existing == "replace" else screen.held + added
+        check_growth(screen.spec, screen.held, grown)
         transaction.commit()
     finally:
         transaction.abort()
     duplicates = tuple(newcomers.duplicates)
     report = EnrollmentReport(
-        screen.passed - len(duplicates), screen.skipped, refusals.count, duplicates
+        screen.passed - newcomers.rows_left_out, screen.skipped, refusals.count, duplicates
     )
     if not name_matches:
         return report
@@ -103,9 +111,10 @@ class _Screen:
 
     def __init__(self, gallery: _core.Gallery, existing: Existing, refusals: Refusals) -> None:
         self._gallery = gallery
-        self._spec = Spec._wrap(gallery.spec)
+        summary = gallery.summary()
+        self.spec, self.held = Spec._wrap(gallery.spec), summary["templates"]
         self._skip = existing == "skip"
-        self._look_up = existing in ("refuse", "skip") and gallery.summary()["ids"] > 0
+        self._look_up = existing in ("refuse", "skip") and self.held > 0
         self._refusals = refusals
         self.passed = self.skipped = 0
 
@@ -130,7 +139,7 @@ class _Screen:
         present = [] if source.medium else self._present(ids, malformed)
         faults = self._id_faults(malformed, present)
         skipped = set(present if self._skip else ())
-        for at, fault in row_faults(self._spec, batch).items():
+        for at, fault in row_faults(self.spec, batch).items():
             if at not in malformed and at not in skipped:
                 faults[at] = TemplateError, fault
         for at, (kind, fault) in sorted(faults.items()):

@@ -1,6 +1,7 @@
 """A gallery of templates, split between two servers."""
 
 import dataclasses
+import logging
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -16,17 +17,17 @@ from ._arguments import (
     path_name,
     positive_count,
 )
-from ._distances import refuse_cosine_distance
+from ._defaults import SIMILARITIES, keyword
 from ._ids import Id, id_faults, id_list, id_text, is_id, require_valid, valid_id
 from ._intake import Intake
 from ._labelling import Refusals
 from ._naming import name_rows
-from ._outgrown import bound_warning
+from ._outgrown import bound_warning, expected_errors, unmeasured_note
 from ._results import Cost, EnrollmentReport, Identification, SealedVerification, Verification
 from ._screening import all_rows, one_row
 from ._sources import Rows, Templates
 from ._sources.formats import claims_input
-from ._spec import Spec, SpecKeywords, weights_path
+from ._spec import Spec, SpecKeywords, given_thresholds, weights_path
 from .errors import Error, SpecError, UnknownIdError, UsageError
 
 _REVEALS = ["ids", "any", "count", "best"]
@@ -57,11 +58,14 @@ class Gallery:
         """Makes an empty gallery in the folder `path`, or in memory if that is None.
 
         The keywords are those of `Spec`: a `model`, or else `dim`, `metric` and a bound. Only the
-        bound can be changed afterwards.
+        bounds and the norm limits can be changed afterwards.
         """
         folder = None if path is None else path_name(path)
         spec = Spec(**keywords)
-        return cls(_core.Gallery.create(folder, spec._compiled), folder, spec._weights)
+        gallery = cls(_core.Gallery.create(folder, spec._compiled), folder, spec._weights)
+        if note := unmeasured_note(spec):
+            logging.getLogger("veilmatch").warning(note)
+        return gallery
 
     @classmethod
     def open(cls, path: PathName, *, weights: PathName | None = None) -> Self:
@@ -208,19 +212,31 @@ class Gallery:
         min_similarity: float | None = None,
         max_distance: float | None = None,
         gallery_size: int | None = None,
+        verify_min_similarity: float | None = None,
+        verify_max_distance: float | None = None,
+        min_norm: float | None = None,
+        max_norm: float | None = None,
     ) -> None:
-        """Changes the bound, keeping every template. A deployed gallery needs the admin role.
+        """Changes bounds or norm limits, keeping every template. Deployed, it needs the admin role.
 
-        `gallery_size` is how many templates the new bound was chosen for. Without it, none is
-        recorded.
+        `min_similarity` or `max_distance` is the bound of searches and, unless its `verify_` twin
+        is given too, of verifications. `gallery_size` is how many templates it was chosen for.
+
+        Norm limits that a stored template lies outside are refused, with the ids of all such. A
+        deployed gallery's new limits are written to the deployment.toml beside its client.toml,
+        which devices must then be given.
         """
-        core, distance = self._live, optional_real(max_distance, "max_distance", SpecError)
-        refuse_cosine_distance(self.spec.metric, distance)
-        core.set_bound(
-            optional_real(min_similarity, "min_similarity", SpecError),
-            distance,
-            optional_whole(gallery_size, "gallery_size", SpecError, least=1),
+        core, metric = self._live, self.spec.metric
+        search, verify = given_thresholds(
+            metric, (min_similarity, max_distance), (verify_min_similarity, verify_max_distance)
         )
+        size = optional_whole(gallery_size, "gallery_size", SpecError, least=1)
+        least = optional_real(min_norm, "min_norm", SpecError)
+        most = optional_real(max_norm, "max_norm", SpecError)
+        if search is None and (size or (verify, least, most) == (None, None, None)):
+            raise SpecError(f"{metric} needs a bound: give {keyword(metric)}")
+        bound = (search, None, size) if metric in SIMILARITIES else (None, search, size)
+        core.set_bound(None if search is None else bound, verify, least, most)
 
     def challenge(self, id: Id) -> str:
         """Starts a sealed verification of `id` on a deployed gallery.
@@ -273,13 +289,17 @@ class Gallery:
     def info(self) -> dict[str, Any]:
         """The gallery's contents, spec and settings, as `veilmatch info --json` prints them."""
         servers, summary = self.servers, self._live.summary()
+        spec = self.spec
+        search, verify = expected_errors(spec), expected_errors(spec.for_verification())
         return {
             "path": self._path,
             "mode": "embedded" if servers is None else "deployed",
             "servers": servers,
             **summary,
-            **self.spec.as_dict(),
-            "warning": bound_warning(self.spec, summary["templates"]),
+            **spec.as_dict(),
+            "search_miss_rate": search and search[1],
+            "verify_miss_rate": verify and verify[1],
+            "warning": bound_warning(spec, summary["templates"]),
             "kernel": _core.kernel(),
             "threads": _core.threads(),
         }

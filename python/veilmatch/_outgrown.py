@@ -1,51 +1,78 @@
-"""Telling when a gallery holds too many templates for its bound.
-
-Each template is one more chance for a stranger to match, so a bound that suits 1:1 fails in 1:N.
-"""
+"""What a gallery's thresholds can be expected to do, and when it has outgrown them."""
 
 import math
 import shlex
 
-import numpy as np
-
+from ._defaults import FALSE_HITS, UNSCHEDULED, errors_at, published, rates_of
 from ._distances import mistaken_distance
 from ._models import listed
-from ._models.model import Model
 from ._spec import Spec
 from ._text import counted, printable
+from .errors import LimitError
 
-_TOLERATED_SHARE = 0.1
-# The rate at which bounds for 1:1 are commonly published.
-_ASSUMED_RATE = 1e-3
+# The rate at which thresholds for 1:1 are commonly published. It is a guess, so the warning that
+# rests on it waits longer.
+_ASSUMED_RATE, _ASSUMED_FALSE_HITS = 1e-3, 0.1
+
+
+def expected_errors(spec: Spec) -> tuple[float, float] | None:
+    """The rates of false matches and of misses at a search's threshold, if they were measured."""
+    centred = spec._compiled.centred_score
+    rates = rates_of(spec.model, spec.metric, centred=centred is not None)
+    threshold = spec._threshold if centred is None else centred
+    return None if rates is None or threshold is None else errors_at(rates, threshold)
+
+
+def unmeasured_note(spec: Spec) -> str | None:
+    """For a new gallery whose threshold is only the one that its model's makers publish."""
+    model = listed(spec.model or "")
+    if model is None or expected_errors(spec) or spec._threshold != published(model, spec.metric):
+        return None
+    return (
+        f"{model.name}'s error rates have not been measured, so this is its published bound for "
+        f"1:1, and it will not tighten as the gallery grows. {_advice(spec, 'N')}"
+    )
+
+
+def check_growth(spec: Spec, before: int, after: int) -> None:
+    """Limits a gallery with a default threshold and no schedule as a schedule would."""
+    unscheduled = (spec.model, spec._threshold) in UNSCHEDULED
+    chosen = spec._compiled.confirmed or spec.gallery_size or spec.capacity
+    rates = rates_of(spec.model, spec.metric) if unscheduled and not chosen else None
+    if rates and after > max(before, rates.templates):
+        raise LimitError(
+            f"this model's error rates were measured for galleries of up to {rates.templates} "
+            f"templates. {_advice(spec, 'N')}"
+        )
 
 
 def bound_warning(spec: Spec, templates: int) -> str | None:
-    # A size says that the bound was chosen with care.
-    if spec.gallery_size is None and (mistake := mistaken_distance(spec.model, _bound(spec))):
+    # A size says that the threshold was chosen with care.
+    if spec.gallery_size is None and (mistake := mistaken_distance(spec.model, spec._threshold)):
         return mistake
-    model = listed(spec.model) if spec.model else None
-    problem = _problem(spec, model, templates)
+    problem = _problem(spec, templates)
     if problem is None:
         return None
-    command = ["veilmatch", "calibrate", "SAMPLES"]
+    # Unlike a gallery, calibration counts samples.
+    model = listed(spec.model or "")
+    samples = math.ceil(templates / (model.templates_per_sample if model else 1))
+    return f"{problem}. {_advice(spec, str(samples))}"
+
+
+def _advice(spec: Spec, samples: str) -> str:
+    model, command = listed(spec.model or ""), ["veilmatch", "calibrate", "SAMPLES"]
     if spec.model:
         command += ["--model", spec.model]
     if model is None or model.metric != spec.metric:
         command += ["--metric", spec.metric]
-    # Unlike a gallery, calibration counts samples.
-    samples = math.ceil(templates / (model.templates_per_sample if model else 1))
-    command += ["--gallery-size", str(samples)]
+    calibrate = printable(shlex.join([*command, "--gallery-size", samples]))
     return (
-        f"{problem}. To choose a bound from labelled samples, run "
-        f"`{printable(shlex.join(command))}`, and set it with `veilmatch bound`"
+        f"To choose a bound from labelled samples, run `{calibrate}`, "
+        "and set it with `veilmatch bound`"
     )
 
 
-def _bound(spec: Spec) -> float | None:
-    return spec.max_distance if spec.min_similarity is None else spec.min_similarity
-
-
-def _problem(spec: Spec, model: Model | None, templates: int) -> str | None:
+def _problem(spec: Spec, templates: int) -> str | None:
     held = counted(templates, "template")
     if spec.gallery_size is not None:
         if templates <= spec.gallery_size:
@@ -54,26 +81,18 @@ def _problem(spec: Spec, model: Model | None, templates: int) -> str | None:
             f"the gallery holds {held}, but its bound was chosen for {spec.gallery_size:,}, "
             "so strangers will match more often than planned"
         )
-
-    bound = _bound(spec)
-    if model is None or bound is None:
+    if spec.capacity or spec.secret_bound or not listed(spec.model or ""):
         return None
-    measured = model.false_match_rates and model.metric == spec.metric
-    rate = _measured_rate(model, bound) if measured else _ASSUMED_RATE
+    errors = expected_errors(spec)
+    rate, tolerated = (errors[0], FALSE_HITS) if errors else (_ASSUMED_RATE, _ASSUMED_FALSE_HITS)
     share = 1 - (1 - rate) ** templates
-    if share <= _TOLERATED_SHARE:
+    if share <= tolerated:
         return None
     odds = f"1 in {float(f'{1 / rate:.2g}'):,.0f}"
     basis = (
-        f"{model.name}'s measured false-match rate is about {odds} near this bound"
-        if measured
+        f"{spec.model}'s measured false-match rate is about {odds} near this bound"
+        if errors
         else f"no false-match rate is known for this bound, so this assumes {odds}"
     )
     amount = "nearly all" if share > 0.99 else f"about {share:.0%}"
     return f"with {held}, {amount} of searches for strangers may match someone ({basis})"
-
-
-def _measured_rate(model: Model, bound: float) -> float:
-    """Between two measurements the rate falls about geometrically. Beyond them, the nearest."""
-    bounds, rates = zip(*sorted(pair for pair in model.false_match_rates if pair[1]), strict=True)
-    return math.exp(np.interp(bound, bounds, np.log(rates)))

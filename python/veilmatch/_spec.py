@@ -6,7 +6,7 @@ from typing import Any, Self, TypedDict
 
 from numpy.typing import ArrayLike
 
-from . import _core
+from . import _core, _defaults
 from ._arguments import (
     PathName,
     choice,
@@ -16,6 +16,7 @@ from ._arguments import (
     path_name,
     whole_number,
 )
+from ._defaults import SIMILARITIES, Thresholds
 from ._distances import refuse_cosine_distance
 from ._models import find
 from ._models.model import Model
@@ -29,17 +30,26 @@ _GIVEN = (
     "metric",
     "min_similarity",
     "max_distance",
+    "verify_min_similarity",
+    "verify_max_distance",
     "gallery_size",
     "max_norm",
     "min_norm",
     "min_overlap",
     "max_shift",
 )
-_DERIVED = ("norm_limit", "scale", "ring_bits", "comparison_bits", "rounding_bound", "record_bytes")
+_DERIVED = (
+    "capacity",
+    "centred",
+    "norm_limit",
+    "scale",
+    "ring_bits",
+    "comparison_bits",
+    "rounding_bound",
+    "record_bytes",
+)
 _PRECISIONS = ["standard", "compact"]
 _SECURITIES = ["semi-honest", "malicious"]
-_SIMILARITIES = ("cosine", "inner-product")
-_UNBOUNDED_LENGTHS = ("inner-product", "euclidean")
 
 
 class SpecKeywords(TypedDict, total=False):
@@ -51,6 +61,8 @@ class SpecKeywords(TypedDict, total=False):
     metric: str | None
     min_similarity: float | None
     max_distance: float | None
+    verify_min_similarity: float | None
+    verify_max_distance: float | None
     gallery_size: int | None
     max_norm: float | None
     min_norm: float | None
@@ -71,7 +83,10 @@ class Spec:
 
     `cosine` and `inner-product` take `min_similarity`. `euclidean` (not squared), `hamming` (in
     bits), `masked-hamming` (a fraction) and `mahalanobis` take `max_distance`. `gallery_size` is
-    how many templates the bound was chosen for.
+    how many templates the bound was chosen for. `verify_min_similarity` or `verify_max_distance`
+    gives verifications a bound of their own, which a search's is never looser than. Given neither a
+    bound nor a size, a search's bound tightens as the gallery grows, if the model's error rates
+    have been measured.
 
     `mahalanobis` also takes `covariance` or `inverse_covariance`, as an array or a file, and
     `masked-hamming` takes `min_overlap` in bits and `max_shift` in columns. `max_norm` promises
@@ -85,6 +100,7 @@ class Spec:
     """
 
     __slots__ = ("_compiled", "_weights")
+    _searches = True
 
     def __init__(
         self,
@@ -95,6 +111,8 @@ class Spec:
         metric: str | None = None,
         min_similarity: float | None = None,
         max_distance: float | None = None,
+        verify_min_similarity: float | None = None,
+        verify_max_distance: float | None = None,
         gallery_size: int | None = None,
         max_norm: float | None = None,
         min_norm: float | None = None,
@@ -110,7 +128,8 @@ class Spec:
         found = None if model is None else model_of(model, self._weights)
         if found:
             dim = _model_dim(found, dim)
-            metric = _model_metric(found, max_distance) if metric is None else metric
+            distance = verify_max_distance if max_distance is None else max_distance
+            metric = _model_metric(found, distance) if metric is None else metric
         elif weights is not None:
             raise SpecError("weights belong to a model; name the model too")
         elif dim is None or metric is None:
@@ -118,29 +137,46 @@ class Spec:
 
         dim = whole_number(dim, "dim", SpecError)
         metric = choice(metric, "metric", _core.METRICS, SpecError)
-        if found and min_similarity is None and max_distance is None:
-            min_similarity, max_distance = _model_bound(found, metric)
-        if found and max_norm is None and metric in _UNBOUNDED_LENGTHS:
+        name = found.name if found else None
+        size = optional_whole(gallery_size, "gallery_size", SpecError, least=1)
+        compact = precision is not None and (
+            choice(precision, "precision", _PRECISIONS, SpecError) == "compact"
+        )
+        given, verify = given_thresholds(
+            metric, (min_similarity, max_distance), (verify_min_similarity, verify_max_distance)
+        )
+        if given is not None or not found:
+            thresholds = Thresholds(given)
+        elif self._searches:
+            may_centre = verify is None and not compact
+            thresholds = _defaults.for_gallery(found, metric, size, may_centre=may_centre)
+        else:
+            thresholds = _defaults.for_pairs(found, metric)
+        if found and metric in ("inner-product", "euclidean") and max_norm is None:
             max_norm = found.max_norm
+        if found and metric == "euclidean" and min_norm is None:
+            min_norm = found.min_norm
         whitened = metric == "mahalanobis"
         if not whitened and (covariance is not None or inverse_covariance is not None):
             raise SpecError(f"{metric} takes neither covariance nor inverse_covariance")
-        max_distance = optional_real(max_distance, "max_distance", SpecError)
-        refuse_cosine_distance(metric, max_distance)
         self._compiled = _core.Spec(
-            model=found.name if found else None,
+            model=name,
             dim=dim,
             metric=metric,
-            min_similarity=optional_real(min_similarity, "min_similarity", SpecError),
-            max_distance=max_distance,
-            gallery_size=optional_whole(gallery_size, "gallery_size", SpecError, least=1),
+            min_similarity=thresholds.search if metric in SIMILARITIES else None,
+            max_distance=None if metric in SIMILARITIES else thresholds.search,
+            verification_threshold=thresholds.verification if verify is None else verify,
+            schedule=thresholds.schedule,
+            centring=thresholds.centring,
+            # Tells a threshold that was chosen from the same one stored as a default.
+            confirmed=self._searches and (name, given) in _defaults.UNSCHEDULED,
+            gallery_size=size,
             max_norm=optional_real(max_norm, "max_norm", SpecError),
             min_norm=optional_real(min_norm, "min_norm", SpecError),
             whitening=whitening(dim, covariance, inverse_covariance) if whitened else None,
             min_overlap=optional_whole(min_overlap, "min_overlap", SpecError, least=1),
             max_shift=optional_whole(max_shift, "max_shift", SpecError, least=0),
-            compact=precision is not None
-            and choice(precision, "precision", _PRECISIONS, SpecError) == "compact",
+            compact=compact,
             malicious=security is not None
             and choice(security, "security", _SECURITIES, SpecError) == "malicious",
             dealer=flag(dealer, "dealer"),
@@ -173,6 +209,37 @@ class Spec:
     @property
     def max_distance(self) -> float | None:
         return self._compiled.max_distance
+
+    @property
+    def verify_min_similarity(self) -> float | None:
+        """A verification's bound. `min_similarity` is a search's."""
+        return self._compiled.verification_threshold if self.metric in SIMILARITIES else None
+
+    @property
+    def verify_max_distance(self) -> float | None:
+        """A verification's bound. `max_distance` is a search's."""
+        return None if self.metric in SIMILARITIES else self._compiled.verification_threshold
+
+    @property
+    def capacity(self) -> int | None:
+        """If a search's bound tightens as the gallery grows, the most templates that it suits."""
+        return self._compiled.capacity
+
+    @property
+    def centred(self) -> bool:
+        """Whether vectors are compared about their model's centre, which misses fewer people.
+
+        The bounds are then the plain cosines that let as many strangers in.
+        """
+        return self._compiled.centred_score is not None
+
+    def for_verification(self) -> "Spec":
+        """This spec with a verification's bound, for which `reference.decide` equals `verify`."""
+        return Spec._wrap(self._compiled.for_verification(), self._weights)
+
+    @property
+    def _threshold(self) -> float | None:
+        return self.max_distance if self.min_similarity is None else self.min_similarity
 
     @property
     def gallery_size(self) -> int | None:
@@ -260,7 +327,12 @@ class Spec:
 
     def __repr__(self) -> str:
         given = ((name, getattr(self, name)) for name in _GIVEN)
-        parts = [f"{name}={value!r}" for name, value in given if value is not None]
+        shown = ((name, value) for name, value in given if value is not None)
+        parts = [
+            f"{name}={value!r}"
+            for name, value in shown
+            if not (name.startswith("verify") and value == self._threshold)
+        ]
         if self._compiled.compact:
             parts.append("precision='compact'")
         if self._compiled.malicious:
@@ -268,6 +340,37 @@ class Spec:
         if not self.dealer:
             parts.append("dealer=False")
         return f"Spec({', '.join(parts)}{', <secret bound>' if self.secret_bound else ''})"
+
+
+class PairSpec(Spec):
+    """For the modes that only verify, and whose default threshold is therefore fixed."""
+
+    __slots__ = ()
+    _searches = False
+
+
+def given_thresholds(
+    metric: str, search: tuple[object, object], verify: tuple[object, object]
+) -> tuple[float | None, float | None]:
+    """A search's and a verification's, each from a pair of a similarity and a distance."""
+
+    def one(prefix: str, similarity: object, distance: object) -> float | None:
+        given = {"min_similarity": similarity, "max_distance": distance}
+        values = {name: optional_real(at, prefix + name, SpecError) for name, at in given.items()}
+        refuse_cosine_distance(metric, values["max_distance"])
+        wanted = _defaults.keyword(metric)
+        threshold = values.pop(wanted)
+        other, value = values.popitem()
+        if value is not None:
+            raise SpecError(f"{metric} takes {prefix}{wanted}, not {prefix}{other}")
+        return threshold
+
+    first, second = one("", *search), one("verify_", *verify)
+    if first is not None and second is not None:
+        name = _defaults.keyword(metric)
+        if first < second if metric in SIMILARITIES else first > second:
+            raise SpecError(f"{name} is looser than verify_{name}, which a search may not be")
+    return first, second
 
 
 def compiled(spec: object) -> _core.Spec:
@@ -299,16 +402,4 @@ def _model_metric(model: Model, max_distance: float | None) -> str:
     if max_distance is None:
         return model.metric
     metrics = (model.metric, *dict(model.other_bounds))
-    return next((metric for metric in metrics if metric not in _SIMILARITIES), model.metric)
-
-
-def _model_bound(model: Model, metric: str) -> tuple[float | None, float | None]:
-    """The usual `min_similarity` and `max_distance`."""
-    bound = model.bound if metric == model.metric else dict(model.other_bounds).get(metric)
-    if bound is None:
-        keyword = "min_similarity" if metric in _SIMILARITIES else "max_distance"
-        raise SpecError(
-            f"{printable(model.name)} has no usual bound under {metric}; give {keyword}, "
-            "which `veilmatch calibrate` can find from labelled samples"
-        )
-    return (bound, None) if metric in _SIMILARITIES else (None, bound)
+    return next((metric for metric in metrics if metric not in SIMILARITIES), model.metric)

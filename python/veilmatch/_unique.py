@@ -1,6 +1,7 @@
 """Enrolling only people who are not present, and naming each row that is left out."""
 
 from collections.abc import Callable
+from itertools import groupby
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -20,8 +21,11 @@ Blame: TypeAlias = Callable[[int, type[Error], str], Error]
 
 
 class UniqueEnrollment:
-    def __init__(self, transaction: _core.Enrollment, refusals: Refusals, *, keep: bool) -> None:
-        """`keep` holds on to the rows that are left out, for `matches`."""
+    def __init__(
+        self, transaction: _core.Enrollment, refusals: Refusals, per_sample: int, *, keep: bool
+    ) -> None:
+        """A sample gives `per_sample` rows. `keep` holds on to those left out, for `matches`."""
+        self._per_sample = per_sample
         self._transaction = transaction
         self._refusals = refusals
         self._ids: list[str] = []
@@ -29,11 +33,14 @@ class UniqueEnrollment:
         self._places: list[tuple[Blame, int]] = []
         self._keep = keep
         self._left_out: list[NDArray[Any]] = []
+        #: The id of each sample that is left out, and how many rows those have.
         self.duplicates: list[str] = []
+        self.rows_left_out = 0
 
     def add(self, ids: list[str], rows: Rows, blame: Blame) -> None:
         gathered = len(self._ids)
-        if gathered >= _MOST_GATHERED or (gathered >= _FULL_PASS and ids[0] != self._ids[-1]):
+        full = gathered >= _FULL_PASS * self._per_sample and ids[0] != self._ids[-1]
+        if full or (gathered >= _MOST_GATHERED and gathered % self._per_sample == 0):
             self.flush()
         self._ids += ids
         self._rows.append(rows)
@@ -43,7 +50,10 @@ class UniqueEnrollment:
         if not self._ids:
             return
         rows = np.concatenate(self._rows)
-        refused = self._transaction.add_unique(self._ids, rows)
+        probes = self._probes()
+        left_out = self._transaction.add_unique(self._ids, rows, probes)
+        self.rows_left_out += len(left_out)
+        refused = [row for row in left_out if probes[row]]
         if refused and self._keep:
             self._left_out.append(rows[refused])
         for row in refused:
@@ -52,6 +62,12 @@ class UniqueEnrollment:
             problem = "this person is present already under another id"
             self._refusals.tell(blame(at, NotUniqueError, problem))
         self._ids, self._rows, self._places = [], [], []
+
+    def _probes(self) -> list[bool]:
+        """Which rows a search for their sample would use: the first of each sample's."""
+        runs = (len(list(run)) for _, run in groupby(self._ids))
+        each = self._per_sample
+        return [run % each != 0 or at % each == 0 for run in runs for at in range(run)]
 
     def matches(self, gallery: _core.Gallery) -> dict[str, list[str]]:
         """Whom each duplicate matches. A search sees only what is committed, so this comes last."""

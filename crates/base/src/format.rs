@@ -15,17 +15,18 @@ use serde::de::DeserializeOwned;
 use crate::codec::encode;
 use crate::{Error, Result, Secret, bail, ensure};
 
-/// A party's role, setup and key.
-pub const MANIFEST: Format = Format::up_to(1);
-/// The notes in a server's catalogue, such as the gallery's state.
-pub const CATALOGUE: Format = Format::up_to(1);
+/// A party's role, setup and key. In version 2 the spec has tagged options.
+pub const MANIFEST: Format = Format::up_to(2);
+/// The notes in a server's catalogue, such as the gallery's state. In version 2 that may hold norm
+/// limits and a threshold for verifications.
+pub const CATALOGUE: Format = Format::up_to(2);
 /// A file of shares. Its header has no checksum, so an unknown version there reads as damage: a
 /// release that writes a new one must mark the catalogue too.
 pub const SEGMENT: Format = Format::up_to(1);
-/// The keys and invitations of gate and login modes.
-pub const KEY_FILE: Format = Format::up_to(1);
-/// The setup in a `deployment.toml`, and the spec in a `login.card`.
-pub const CARD: Format = Format::up_to(1);
+/// The keys and invitations of gate and login modes. In version 2 the spec has tagged options.
+pub const KEY_FILE: Format = Format::up_to(2);
+/// The setup in a `deployment.toml`, and the spec in a `login.card`. Version 2 is as above.
+pub const CARD: Format = Format::up_to(2);
 /// One person's encrypted template in a login server's store.
 pub const LOGIN_RECORD: Format = Format::up_to(1);
 

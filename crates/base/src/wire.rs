@@ -9,7 +9,7 @@ use crate::{Error, ErrorKind, Result, Secret, codec, ensure};
 
 /// Parties that talk to each other must have the same. It goes up with any change to a message, or
 /// to what is computed from one, and no code is kept for an older one.
-pub const WIRE_VERSION: u8 = 1;
+pub const WIRE_VERSION: u8 = 2;
 
 /// The fields of a message. Its bulk, if it has any, goes beside them as a body of bytes.
 pub trait Message: Serialize {

@@ -11,7 +11,7 @@ use std::ops::Range;
 use veilmatch_base::{Result, Secret, ensure};
 use veilmatch_kernels::{Backend, Word};
 use veilmatch_mpc::gates::{COUNTED_AT_ONCE, Comparison, Contenders, Gates, Lane, Values};
-use veilmatch_template::{IrisRule, Spec};
+use veilmatch_template::{Centred, IrisRule, Spec};
 
 use crate::messages::max_probes;
 use crate::owners::{Owners, set};
@@ -223,6 +223,31 @@ impl<'a, W: Word> Circuit<'a, W> {
     fn bits(&self) -> u32 {
         self.spec.encoding().comparison_bits
     }
+}
+
+/// What twice a probe's product with a record, less the record's squared norm under a distance, must
+/// reach. Under centring it also moves the `probe`, so that records can stay as they are:
+/// `<x - c, y - c> = <x - c, y> - <x - c, c>`.
+///
+/// All of it is linear, so it works on shares and on masks. Public terms are added only if
+/// `with_constants`. A secret threshold is the dealer's to add.
+pub fn least_product<W: Word>(
+    spec: &Spec,
+    with_constants: bool,
+    probe: &mut [W],
+    squared_norm: W,
+) -> Result<W> {
+    let public = |value: i64| W::wrap(if with_constants { value } else { 0 });
+    if let Some(Centred { centre, threshold }) = spec.centred() {
+        let mut least = public(*threshold);
+        for (entry, &centre) in probe.iter_mut().zip(centre) {
+            *entry = entry.minus(public(centre.into()));
+            least = least.plus(entry.times(W::wrap(2 * i64::from(centre))));
+        }
+        return Ok(least);
+    }
+    let threshold = public(if spec.has_secret_bound() { 0 } else { spec.threshold()? });
+    Ok(if spec.encoding().subtracts_norms { threshold.plus(squared_norm) } else { threshold })
 }
 
 /// One probe's answer, from both servers' shares of it.

@@ -13,7 +13,7 @@ use veilmatch_mpc::gates::guard::{Cosine, Guard, Number, Traps, Wide};
 use veilmatch_mpc::{Seed, share};
 use veilmatch_template::{Security, Spec};
 
-use crate::circuit::pieces;
+use crate::circuit::{least_product, pieces};
 use crate::owners::Owners;
 use crate::query::Reveal;
 use crate::sweep::Products;
@@ -131,7 +131,7 @@ impl<'a> Guarded<'a> {
     ) -> Result<Decision> {
         // A score is twice the dot product. It fits 32 bits, and so this does.
         let (encoding, least) = (self.spec.encoding(), (self.spec.threshold()? + 1).div_euclid(2));
-        if self.rows > 1 || encoding.subtracts_norms || least < 0 {
+        if self.rows > 1 || encoding.subtracts_norms || least < 0 || self.spec.centred().is_some() {
             return Ok(Decision::Padded(self.search(party, probe, pads, &[]).await?[0]));
         }
         let rule = Cosine::scaled(least as i32, encoding.squared_norms.1 as u32);
@@ -197,11 +197,12 @@ impl<'a> Guarded<'a> {
         // The margin is `<2x, y> - <y, y> - <x, x> - threshold`, or the same without the norms. So the
         // probe becomes a factor for each of a record's words, and a last term.
         let (dim, less_norms) = (self.spec.dim(), i64::from(self.spec.encoding().subtracts_norms));
-        let public = |value: i64| if P::EVALUATES { u64::wrap(value) } else { 0 };
         let mut terms = Secret::<u64>::zeroed(dim + 2);
-        terms.iter_mut().zip(probe).for_each(|(term, &entry)| *term = entry.plus(entry));
-        terms[dim] = public(-less_norms);
-        terms[dim + 1] = public(-self.spec.threshold()?).minus(probe[dim].times(less_norms as u64));
+        terms[..dim].copy_from_slice(&probe[..dim]);
+        let least = least_product(self.spec, P::EVALUATES, &mut terms[..dim], probe[dim])?;
+        terms[..dim].iter_mut().for_each(|term| *term = term.plus(*term));
+        terms[dim] = if P::EVALUATES { u64::wrap(-less_norms) } else { 0 };
+        terms[dim + 1] = least.wrapping_neg();
 
         let terms = &terms;
         let tagged =

@@ -6,11 +6,12 @@ use veilmatch_base::ids::Ids;
 use veilmatch_base::{Cost, Message, Nonce};
 use veilmatch_mpc::Seed;
 use veilmatch_mpc::gates::Comparison;
-use veilmatch_template::{Bound, Spec};
+use veilmatch_template::{Amendment, Spec};
 
 use crate::guarded::is_guarded;
 use crate::note::Note;
 use crate::query::{Plan, Query, Reveal};
+use crate::setup::{Purpose, Rule};
 use crate::shape::Shape;
 use crate::witness::Witness;
 use crate::{Run, Standing, State};
@@ -67,6 +68,8 @@ pub enum Existing {
 pub struct Request {
     pub setup: Digest,
     pub operation: Operation,
+    /// Those that the vectors were split for.
+    pub norm_limits: Amendment,
     pub share: Option<Seed>,
     /// Commitments to A's and to B's share of the vectors, which tie the two halves of a request
     /// together: neither can be sent again beside another, or changed once its challenge is known.
@@ -119,11 +122,14 @@ pub enum Operation {
     Remove { change: Nonce, ids: Ids },
     /// Finishes or undoes whatever was cut short, and says whether this change was made.
     Settle { change: Nonce },
-    /// Ends a change by replacing the bound.
-    SetBound { change: Nonce, bound: Bound },
+    /// Ends a change by replacing thresholds or norm limits.
+    Amend { change: Nonce, amendment: Amendment },
     /// Says of each probe whether it matches a template, enrolled or staged. Those staged for its own
     /// id do not count, nor those enrolled for it if they are to `spare`.
     Screen { change: Nonce, staged: u64, ids: Ids, spare: bool },
+    /// Says of each template whether its squares sum to `at_most` or less. The probe
+    /// is the zero vector.
+    TestNorms { known: Known, at_most: u64 },
 }
 
 impl Operation {
@@ -135,7 +141,7 @@ impl Operation {
             | Self::Restage { change }
             | Self::Enroll { change, .. }
             | Self::Remove { change, .. }
-            | Self::SetBound { change, .. }
+            | Self::Amend { change, .. }
             | Self::Screen { change, .. }
             | Self::Settle { change } => Some(change),
             _ => None,
@@ -147,16 +153,27 @@ impl Operation {
         match self {
             Self::Identify { probes, .. } => (*probes).into(),
             Self::Screen { ids, .. } => ids.len() as u64,
-            Self::Verify { .. } => 1,
+            Self::Verify { .. } | Self::TestNorms { .. } => 1,
             _ => 0,
         }
+    }
+
+    /// The rule that it is answered under in `state`.
+    pub(crate) fn rule(&self, state: &State) -> Rule {
+        let purpose = match *self {
+            Self::Verify { .. } => Purpose::Verification,
+            Self::TestNorms { at_most, .. } => Purpose::NormTest { at_most },
+            Self::Screen { staged, .. } => return Rule::of_search(state, staged),
+            _ => return Rule::of_search(state, 0),
+        };
+        Rule { amendment: state.amendment, purpose }
     }
 
     /// Whether this ends its change, and so must run alone.
     pub fn ends_change(&self) -> bool {
         matches!(
             self,
-            Self::Enroll { .. } | Self::Remove { .. } | Self::SetBound { .. } | Self::Settle { .. }
+            Self::Enroll { .. } | Self::Remove { .. } | Self::Amend { .. } | Self::Settle { .. }
         )
     }
 }
@@ -251,13 +268,14 @@ pub struct Reshare {
 #[derive(PartialEq, Serialize, Deserialize)]
 pub struct Order {
     pub setup: Digest,
+    pub rule: Rule,
     pub goods: Goods,
 }
 
 #[derive(PartialEq, Serialize, Deserialize)]
 pub enum Goods {
     TemplateMasks { templates: u32 },
-    Searches { runs: Vec<Run>, merges: Vec<u32>, bound: Option<Bound>, plan: Plan, searches: u32 },
+    Searches { runs: Vec<Run>, merges: Vec<u32>, plan: Plan, searches: u32 },
     Refresh { runs: Vec<Run> },
     Guarded { input: Input, task: Task },
 }
@@ -276,7 +294,7 @@ pub struct Input {
 #[derive(PartialEq, Serialize, Deserialize)]
 pub enum Task {
     Enroll,
-    Query { runs: Vec<Run>, merges: Vec<u32>, bound: Option<Bound>, reveal: Reveal, verifies: bool },
+    Query { runs: Vec<Run>, merges: Vec<u32>, reveal: Reveal, verifies: bool },
     Prepared(Nonce),
 }
 

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use serde::{Deserialize, Serialize};
 use veilmatch_base::codec::{Digest, digest};
 use veilmatch_base::{Nonce, Result};
-use veilmatch_template::Spec;
+use veilmatch_template::{Amendment, Spec};
 
 use crate::guarded::is_guarded;
 use crate::{DealerKey, NoteKey, State};
@@ -16,11 +16,33 @@ pub struct Setup {
     /// Tells this gallery from every other, even one with the same spec. It is a hash of the
     /// dealer's key.
     pub gallery: Nonce,
-    /// The dimension, the metric and the first bound.
+    /// The dimension, the metric and the first thresholds.
     pub spec: Spec,
     /// Under malicious security, the key to which clients seal their masks for the dealer.
     #[doc(hidden)]
     pub note_key: Option<NoteKey>,
+}
+
+/// What a request's thresholds and norm limits follow from, beside the setup.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Rule {
+    pub amendment: Amendment,
+    pub purpose: Purpose,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Purpose {
+    Search { templates: u64 },
+    Verification,
+    NormTest { at_most: u64 },
+}
+
+impl Rule {
+    /// That of a search in `state`, with `more` templates staged.
+    pub fn of_search(state: &State, more: u64) -> Self {
+        let purpose = Purpose::Search { templates: state.templates.saturating_add(more) };
+        Self { amendment: state.amendment, purpose }
+    }
 }
 
 impl Setup {
@@ -31,11 +53,19 @@ impl Setup {
         Ok((Self { gallery: key.gallery(), spec, note_key }, key))
     }
 
-    /// The spec, with the bound that it has in `state`.
-    pub(crate) fn spec_at(&self, state: &State) -> Result<Cow<'_, Spec>> {
-        state.bound.map_or(Ok(Cow::Borrowed(&self.spec)), |bound| {
-            self.spec.with_bound(bound).map(Cow::Owned)
-        })
+    /// The spec that a request is answered under.
+    pub(crate) fn spec_under(&self, Rule { amendment, purpose }: Rule) -> Result<Cow<'_, Spec>> {
+        fn apply(spec: &Spec, purpose: Purpose) -> Result<Cow<'_, Spec>> {
+            match purpose {
+                Purpose::Search { templates } => spec.for_search(templates),
+                Purpose::Verification => spec.for_verification(),
+                Purpose::NormTest { at_most } => spec.for_norm_test(at_most).map(Cow::Owned),
+            }
+        }
+        if amendment == Amendment::default() {
+            return apply(&self.spec, purpose);
+        }
+        Ok(Cow::Owned(apply(&self.spec.amended(amendment)?, purpose)?.into_owned()))
     }
 
     /// Every request carries this, so that parties with different setups never compute together.

@@ -8,7 +8,7 @@ use veilmatch_base::codec::Digest;
 use veilmatch_base::ids::Ids;
 use veilmatch_base::{Nonce, Result, ensure};
 
-use veilmatch_template::Bound;
+use veilmatch_template::Amendment;
 
 use crate::Run;
 use crate::layout::MAX_SLOTS;
@@ -27,8 +27,8 @@ pub struct State {
     pub templates: u64,
     /// How many different ids they have.
     pub ids: u64,
-    /// What has replaced the bound of the setup, if anything has.
-    pub bound: Option<Bound>,
+    /// What has changed in the spec of the setup.
+    pub amendment: Amendment,
 }
 
 impl State {

@@ -170,7 +170,7 @@ impl Witness {
         };
         let message = format!(
             "vector {index} of the request failed the servers' check: {rule}, or its shares are \
-             not as a Veilmatch client makes them"
+             not as a Veilmatch client with the current deployment.toml makes them"
         );
         Error::new(ErrorKind::InvalidTemplate, message)
     }

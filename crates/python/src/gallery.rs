@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
-use veilmatch::{Bound, Costs, Error, ErrorKind, Existing, Query, Reveal};
+use veilmatch::{Amendment, Bound, Costs, Error, ErrorKind, Existing, Query, Reveal};
 
 use crate::convert::{CostTuple, Rows, cost_tuple, count, detached, with_entries};
 use crate::spec::Spec;
@@ -51,17 +51,25 @@ impl Gallery {
         detached(py, || self.0.current_spec()).map(Spec)
     }
 
+    /// `bound` is the least similarity, the greatest distance and the size that they suit.
     fn set_bound(
         &self,
         py: Python,
-        min_similarity: Option<f64>,
-        max_distance: Option<f64>,
-        gallery_size: Option<i64>,
+        bound: Option<(Option<f64>, Option<f64>, Option<i64>)>,
+        verification_threshold: Option<f64>,
+        min_norm: Option<f64>,
+        max_norm: Option<f64>,
     ) -> PyResult<()> {
-        let mut bound = Bound::default();
-        (bound.min_similarity, bound.max_distance) = (min_similarity, max_distance);
-        bound.gallery_size = gallery_size.map(|size| count(size) as u64);
-        detached(py, || self.0.set_bound(bound))
+        let mut amendment = Amendment::default();
+        amendment.bound = bound.map(|(min_similarity, max_distance, gallery_size)| {
+            let mut bound = Bound::default();
+            (bound.min_similarity, bound.max_distance) = (min_similarity, max_distance);
+            bound.gallery_size = gallery_size.map(|size| count(size) as u64);
+            bound
+        });
+        amendment.verification_threshold = verification_threshold;
+        (amendment.min_norm, amendment.max_norm) = (min_norm, max_norm);
+        detached(py, || self.0.set_bound(amendment))
     }
 
     fn summary(&self, py: Python) -> PyResult<HashMap<&'static str, u64>> {
@@ -186,11 +194,22 @@ impl Enrollment {
         )
     }
 
-    fn add_unique(&self, py: Python, ids: Vec<PyBackedStr>, rows: Rows) -> PyResult<Vec<usize>> {
+    fn add_unique(
+        &self,
+        py: Python,
+        ids: Vec<PyBackedStr>,
+        rows: Rows,
+        probes: Vec<bool>,
+    ) -> PyResult<Vec<usize>> {
         with_entries!(
             rows,
             self.dim,
-            detached(py, || self.open.lock().as_mut().ok_or_else(ended)?.add_unique(&ids, rows))
+            detached(py, || self
+                .open
+                .lock()
+                .as_mut()
+                .ok_or_else(ended)?
+                .add_unique_samples(&ids, rows, &probes))
         )
     }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use numpy::{IntoPyArray, PyArray1, PyArray2, PyArrayMethods, PyReadonlyArray2};
 use pyo3::prelude::*;
-use veilmatch::{Network, Precision, Reveal, Security};
+use veilmatch::{Centring, Network, Precision, Reveal, Security, Step};
 
 use crate::convert::{Rows, count, detached, entries, with_entries};
 
@@ -15,7 +15,7 @@ pub struct Spec(pub veilmatch::Spec);
 #[pymethods]
 impl Spec {
     #[new]
-    #[pyo3(signature = (*, dim, metric, min_similarity=None, max_distance=None, max_norm=None, whitening=None, model=None, gallery_size=None, min_overlap=None, max_shift=None, compact=false, min_norm=None, malicious=false, dealer=true))]
+    #[pyo3(signature = (*, dim, metric, min_similarity=None, max_distance=None, max_norm=None, whitening=None, model=None, gallery_size=None, min_overlap=None, max_shift=None, compact=false, min_norm=None, malicious=false, dealer=true, verification_threshold=None, schedule=Vec::new(), centring=None, confirmed=false))]
     #[allow(clippy::too_many_arguments)]
     fn new(
         py: Python,
@@ -33,6 +33,10 @@ impl Spec {
         min_norm: Option<f64>,
         malicious: bool,
         dealer: bool,
+        verification_threshold: Option<f64>,
+        schedule: Vec<Step>,
+        centring: Option<(Vec<f64>, Vec<(f64, f64)>)>,
+        confirmed: bool,
     ) -> PyResult<Self> {
         let whitening = whitening.as_ref().map(|matrix| entries(matrix, count(dim))).transpose()?;
         detached(py, || {
@@ -43,13 +47,16 @@ impl Spec {
                 .min_norm(min_norm)
                 .security(if malicious { Security::Malicious } else { Security::SemiHonest })
                 .dealer(dealer)
+                .verification_threshold(verification_threshold)
+                .schedule(schedule)
+                .centring(centring.map(|(centre, thresholds)| Centring { centre, thresholds }))
                 .model(model)
                 .gallery_size(gallery_size.map(|size| count(size) as u64))
                 .min_overlap(min_overlap.map(count))
                 .max_shift(max_shift.map(|shift| usize::try_from(shift).unwrap_or(usize::MAX)))
                 .precision(if compact { Precision::Compact } else { Precision::Standard })
                 .whitening(whitening.map(<[f64]>::to_vec));
-            builder.build().map(Self)
+            if confirmed { builder.fix_scale()? } else { builder }.build().map(Self)
         })
     }
 
@@ -68,6 +75,22 @@ impl Spec {
     #[getter]
     fn max_distance(&self) -> Option<f64> {
         self.0.max_distance()
+    }
+    #[getter]
+    fn verification_threshold(&self) -> Option<f64> {
+        self.0.verification_threshold()
+    }
+    #[getter]
+    fn capacity(&self) -> Option<u64> {
+        self.0.capacity()
+    }
+    #[getter]
+    fn centred_score(&self) -> Option<f64> {
+        Some(self.0.centred()?.threshold as f64 / 2.0 / self.scale().powi(2))
+    }
+    #[getter]
+    fn confirmed(&self) -> bool {
+        self.0.has_fixed_scale()
     }
     #[getter]
     fn max_norm(&self) -> Option<f64> {
@@ -132,6 +155,10 @@ impl Spec {
     #[getter]
     fn record_bytes(&self) -> usize {
         veilmatch::record_bytes(&self.0)
+    }
+
+    fn for_verification(&self, py: Python) -> PyResult<Self> {
+        detached(py, || Ok(Self(self.0.for_verification()?.into_owned())))
     }
 
     fn faults(&self, py: Python, rows: Rows) -> PyResult<Vec<(usize, String)>> {

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use veilmatch_base::format::CARD;
 use veilmatch_base::{Error, Result, bail, codec, ensure};
 use veilmatch_gallery::Setup;
+use veilmatch_template::Amendment;
 
 use crate::config::Role;
 use crate::{text, tls};
@@ -97,6 +98,8 @@ pub struct Deployment {
     pub setup: Setup,
     /// In the order of the roles. A gallery with no dealer has two.
     pub cards: Vec<Card>,
+    /// Those that have replaced the setup's. Devices, which never ask the servers, read them here.
+    pub norm_limits: Amendment,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -104,6 +107,8 @@ pub struct Deployment {
 struct File {
     /// The packed setup, which carries the format version.
     gallery: String,
+    min_norm: Option<f64>,
+    max_norm: Option<f64>,
     party: Vec<Card>,
 }
 
@@ -133,14 +138,14 @@ impl Deployment {
                 ensure!(apart, InvalidConfig, "{first} and {second} have one key");
             }
         }
-        Ok(Self { setup, cards })
+        Ok(Self { setup, cards, norm_limits: Amendment::default() })
     }
 
     /// This deployment, with one party's card replaced.
     pub fn with_card(mut self, card: Card) -> Result<Self> {
         self.cards.retain(|old| old.role != card.role);
         self.cards.push(card);
-        Self::new(self.setup, self.cards)
+        Ok(Self { norm_limits: self.norm_limits, ..Self::new(self.setup, self.cards)? })
     }
 
     pub fn card(&self, role: Role) -> Result<&Card> {
@@ -162,7 +167,7 @@ impl Deployment {
     }
 
     /// For operators to compare by another way than the file came. It leaves out the format's version,
-    /// so that it outlives a migration.
+    /// so that it outlives a migration, and the norm limits, which the servers enforce themselves.
     pub fn fingerprint(&self) -> String {
         let digest = codec::digest("veilmatch deployment", &(&self.setup, &self.cards));
         digest[..16].chunks(2).map(hex::encode).collect::<Vec<_>>().join("-")
@@ -174,13 +179,21 @@ impl TryFrom<File> for Deployment {
 
     fn try_from(file: File) -> Result<Self> {
         let packed = BASE64_STANDARD.decode(file.gallery).unwrap_or_default();
+        let mut norm_limits = Amendment::default();
+        (norm_limits.min_norm, norm_limits.max_norm) = (file.min_norm, file.max_norm);
         Self::new(CARD.unpack(&packed, "the gallery's description")?, file.party)
+            .map(|deployment| Self { norm_limits, ..deployment })
     }
 }
 
 impl From<Deployment> for File {
-    fn from(Deployment { setup, cards }: Deployment) -> Self {
-        let packed = CARD.pack(setup.spec.format_version(), &setup);
-        Self { gallery: BASE64_STANDARD.encode(packed), party: cards }
+    fn from(Deployment { setup, cards, norm_limits }: Deployment) -> Self {
+        let Amendment { min_norm, max_norm, .. } = norm_limits;
+        Self {
+            gallery: BASE64_STANDARD.encode(CARD.pack(setup.spec.format_version(), &setup)),
+            min_norm,
+            max_norm,
+            party: cards,
+        }
     }
 }

@@ -79,7 +79,9 @@ impl Sealer {
     /// supplies both keys can open the envelope.
     pub fn open(path: &Path) -> Result<Self> {
         let deployment: Deployment = FileKind::Deployment.read(path)?;
-        let ([a, b], setup) = (deployment.servers().map(Clone::clone), deployment.setup);
+        let [a, b] = deployment.servers().map(Clone::clone);
+        let spec = deployment.setup.spec.amended(deployment.norm_limits)?;
+        let setup = Setup { spec, ..deployment.setup };
         let key = |hex: Option<String>| Deserializable::from_bytes(&hex::decode(hex?).ok()?).ok();
         let keys = key(a.seal_key).zip(key(b.seal_key));
         Ok(Self {
@@ -154,7 +156,10 @@ impl SealKey {
         if envelope.first() != Some(&VERSION)
             || envelope.len() != HEADER_BYTES + first + second + 2 * TAG_BYTES
         {
-            return Err(invalid("the envelope has the wrong version or size for this gallery"));
+            return Err(invalid(
+                "the envelope has the wrong version or size for this gallery, as it has if the \
+                 device's deployment.toml is out of date",
+            ));
         }
         let (header, sealed) = envelope.split_at(HEADER_BYTES);
         let (nonces, keys) = header[1..].split_at(32);

@@ -44,40 +44,48 @@ pub struct State {
     next_slot: u64,
     templates: u64,
     ids: u64,
-    bound: Bound,
+    amendment: Amendment,
 }
 
+/// A least similarity, a greatest distance, and the gallery size that they were chosen for.
+type Bound = (Option<f64>, Option<f64>, Option<u64>);
+
 #[derive(Serialize, Deserialize)]
-enum Bound {
-    OfSetup,
-    Replaced { min_similarity: Option<f64>, max_distance: Option<f64>, gallery_size: Option<u64> },
+enum Amendment {
+    None,
+    Bound(Bound),
+    /// From version 2: also the threshold of verifications, and the least and greatest norms.
+    Whole(Option<Bound>, [Option<f64>; 3]),
 }
 
 impl Noted for working::State {
     type Stored = State;
 
     fn store(&self) -> (u32, State) {
-        let Self { version, history, next_slot, templates, ids, bound } = *self;
-        let (format, bound) = match bound {
-            None => (1, Bound::OfSetup),
-            Some(veilmatch_template::Bound {
-                min_similarity, max_distance, gallery_size, ..
-            }) => (1, Bound::Replaced { min_similarity, max_distance, gallery_size }),
-        };
-        (format, State { version, history, next_slot, templates, ids, bound })
+        let Self { version, history, next_slot, templates, ids, amendment: given } = *self;
+        let bound = given.bound.map(|b| (b.min_similarity, b.max_distance, b.gallery_size));
+        let (format, amendment) =
+            match [given.verification_threshold, given.min_norm, given.max_norm] {
+                [None, None, None] => (1, bound.map_or(Amendment::None, Amendment::Bound)),
+                rest => (2, Amendment::Whole(bound, rest)),
+            };
+        (format, State { version, history, next_slot, templates, ids, amendment })
     }
 
-    fn load(State { version, history, next_slot, templates, ids, bound }: State) -> Self {
-        let bound = match bound {
-            Bound::OfSetup => None,
-            Bound::Replaced { min_similarity, max_distance, gallery_size } => {
-                let mut bound = veilmatch_template::Bound::default();
-                (bound.min_similarity, bound.max_distance) = (min_similarity, max_distance);
-                bound.gallery_size = gallery_size;
-                Some(bound)
-            }
+    fn load(State { version, history, next_slot, templates, ids, amendment }: State) -> Self {
+        let (bound, rest) = match amendment {
+            Amendment::None => (None, [None; 3]),
+            Amendment::Bound(bound) => (Some(bound), [None; 3]),
+            Amendment::Whole(bound, rest) => (bound, rest),
         };
-        Self { version, history, next_slot, templates, ids, bound }
+        let mut amendment = veilmatch_template::Amendment::default();
+        [amendment.verification_threshold, amendment.min_norm, amendment.max_norm] = rest;
+        amendment.bound = bound.map(|stored| {
+            let mut bound = veilmatch_template::Bound::default();
+            (bound.min_similarity, bound.max_distance, bound.gallery_size) = stored;
+            bound
+        });
+        Self { version, history, next_slot, templates, ids, amendment }
     }
 }
 

@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 use veilmatch_base::{Result, bail, ensure};
 
-use crate::{Encoding, Metric, Spec};
+use crate::options::Options;
+use crate::{Centring, Encoding, Metric, Spec, Step};
 
 /// The most entries in a template.
 pub const MAX_DIM: usize = 65_536;
@@ -45,9 +46,9 @@ pub struct SpecBuilder {
     pub(crate) max_norm: Option<f64>,
     pub(crate) whitening: Option<Vec<f64>>,
     /// The bound here only stands in for the real one, with which it shares its encoding.
-    pub(crate) secret_bound: bool,
+    pub(crate) secret_threshold: bool,
     /// The bound that chose the scale, if it has been changed since.
-    pub(crate) first_bound: Option<f64>,
+    pub(crate) first_threshold: Option<f64>,
     pub(crate) gallery_size: Option<u64>,
     pub(crate) model: Option<String>,
     pub(crate) precision: Precision,
@@ -56,14 +57,7 @@ pub struct SpecBuilder {
     pub(crate) min_norm: Option<f64>,
     pub(crate) security: Security,
     pub(crate) dealer: bool,
-    pub(crate) extension: Extension,
-}
-
-/// The place for options of later releases, each as a further variant. A spec can gain no field, as
-/// its bytes are under the signatures of gate credentials and the hashes in login stores.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Extension {
-    None,
+    pub(crate) options: Options,
 }
 
 impl SpecBuilder {
@@ -75,8 +69,8 @@ impl SpecBuilder {
             max_distance: None,
             max_norm: None,
             whitening: None,
-            secret_bound: false,
-            first_bound: None,
+            secret_threshold: false,
+            first_threshold: None,
             gallery_size: None,
             model: None,
             precision: Precision::Standard,
@@ -85,7 +79,7 @@ impl SpecBuilder {
             min_norm: None,
             security: Security::SemiHonest,
             dealer: true,
-            extension: Extension::None,
+            options: Options::default(),
         }
     }
 
@@ -97,6 +91,24 @@ impl SpecBuilder {
     /// Templates match if they are at most this far apart.
     pub fn max_distance(self, bound: impl Into<Option<f64>>) -> Self {
         Self { max_distance: bound.into(), ..self }
+    }
+
+    /// The threshold of verifications, if it is not that of searches. A search is never looser.
+    pub fn verification_threshold(mut self, threshold: impl Into<Option<f64>>) -> Self {
+        self.options.verification = threshold.into();
+        self
+    }
+
+    /// Thresholds that searches tighten to as the gallery grows. It cannot grow past the last step.
+    pub fn schedule(mut self, steps: Vec<Step>) -> Self {
+        self.options.schedule = Some(steps).filter(|steps| !steps.is_empty());
+        self
+    }
+
+    /// Has a gallery decide by centred vectors, until it is given another threshold.
+    pub fn centring(mut self, centring: impl Into<Option<Centring>>) -> Self {
+        self.options.centring = centring.into();
+        self
     }
 
     /// No template or probe is longer than this. A tight value can halve the storage.
@@ -143,7 +155,7 @@ impl SpecBuilder {
         Self { precision, ..self }
     }
 
-    /// See [`crate::IrisRule::min_overlap`]. It is a sixteenth of a code unless it is given.
+    /// See [`crate::IrisRule::min_overlap`]. It is a quarter of a code unless it is given.
     pub fn min_overlap(self, bits: impl Into<Option<usize>>) -> Self {
         Self { min_overlap: bits.into(), ..self }
     }
@@ -181,11 +193,30 @@ impl SpecBuilder {
             InvalidSpec,
             "only masked-hamming takes min_overlap and max_shift"
         );
-        let encoding = Encoding::derive(&self, self.bound()?)?;
-        Ok(Spec { given: self, encoding })
+        let threshold = self.threshold()?;
+        let encoding = Encoding::derive(&self, threshold)?;
+        self.check_thresholds(&encoding)?;
+        Ok(Spec { centred: self.centred(&encoding, threshold)?, given: self, encoding })
     }
 
-    pub(crate) fn bound(&self) -> Result<f64> {
+    /// Records the threshold that chose the scale, so that another can take its place.
+    #[doc(hidden)]
+    pub fn fix_scale(self) -> Result<Self> {
+        Ok(Self {
+            first_threshold: Some(self.first_threshold.unwrap_or(self.threshold()?)),
+            ..self
+        })
+    }
+
+    pub(crate) fn with_threshold(self, threshold: f64) -> Result<Self> {
+        let fixed = self.fix_scale()?;
+        let replaced = |old: Option<f64>| old.map(|_| threshold);
+        let (min_similarity, max_distance) =
+            (replaced(fixed.min_similarity), replaced(fixed.max_distance));
+        Ok(Self { min_similarity, max_distance, ..fixed })
+    }
+
+    pub(crate) fn threshold(&self) -> Result<f64> {
         let metric = self.metric;
         let similarity = ("min_similarity", self.min_similarity);
         let distance = ("max_distance", self.max_distance);
@@ -193,7 +224,11 @@ impl SpecBuilder {
             if metric.is_distance() { (distance, similarity) } else { (similarity, distance) };
         ensure!(other.is_none(), InvalidSpec, "{metric} takes {name}, not {other_name}");
         let Some(bound) = bound else { bail!(InvalidSpec, "{metric} needs a bound: give {name}") };
+        self.check_range(name, bound).map(|()| bound)
+    }
 
+    pub(crate) fn check_range(&self, name: &str, bound: f64) -> Result<()> {
+        let metric = self.metric;
         let (low, high) = match metric {
             Metric::Cosine => (-1.0, 1.0),
             Metric::Hamming => (0.0, self.dim as f64),
@@ -211,7 +246,7 @@ impl SpecBuilder {
             InvalidSpec,
             "{name} is {bound:?}, but under hamming it counts bits and must be a whole number"
         );
-        Ok(bound)
+        Ok(())
     }
 
     fn check_norm(&self) -> Result<()> {
@@ -221,18 +256,19 @@ impl SpecBuilder {
             InvalidSpec,
             "only euclidean and mahalanobis take min_norm"
         );
-        let Some(norm) = self.max_norm else { return Ok(()) };
-        ensure!(
-            !matches!(self.metric, Metric::Cosine | Metric::Hamming | Metric::MaskedHamming),
-            InvalidSpec,
-            "{} needs no max_norm; leave it out",
-            self.metric
-        );
-        ensure!(
-            (1.0 / MAX_MAGNITUDE..=MAX_MAGNITUDE).contains(&norm),
-            InvalidSpec,
-            "max_norm is {norm:?}, but it must be positive, from 1e-30 to {MAX_MAGNITUDE:?}"
-        );
+        for norm in self.max_norm.into_iter().chain(self.options.tightened_norm) {
+            ensure!(
+                !matches!(self.metric, Metric::Cosine | Metric::Hamming | Metric::MaskedHamming),
+                InvalidSpec,
+                "{} needs no max_norm; leave it out",
+                self.metric
+            );
+            ensure!(
+                (1.0 / MAX_MAGNITUDE..=MAX_MAGNITUDE).contains(&norm),
+                InvalidSpec,
+                "max_norm is {norm:?}, but it must be positive, from 1e-30 to {MAX_MAGNITUDE:?}"
+            );
+        }
         Ok(())
     }
 

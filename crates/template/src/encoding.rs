@@ -106,12 +106,29 @@ impl Encoding {
             Security::SemiHonest if compact => Ring::Bits16,
             Security::SemiHonest => encoding.ring,
         };
+        let encoding = encoding.tightened(spec)?;
         let most = match spec.metric {
             Metric::Hamming | Metric::MaskedHamming => spec.dim as u64,
             _ => encoding.squared_norms.1,
         };
         let least = encoding.least_square(spec)?.max(encoding.squared_norms.0);
         Ok(Self { ring, squared_norms: (least, most), ..encoding })
+    }
+
+    /// With the limit that has replaced `max_norm`, if one has. The scale and the ring stay.
+    fn tightened(self, spec: &SpecBuilder) -> Result<Self> {
+        let (Some(norm), Some(first)) = (spec.options.tightened_norm, self.norm_limit) else {
+            return Ok(self);
+        };
+        let limit = norm * gain(spec);
+        ensure!(
+            limit <= first,
+            InvalidSpec,
+            "max_norm is {norm:?}, but this gallery's templates are stored with room for {:?} at most",
+            first / gain(spec)
+        );
+        let most = span(spec.dim, limit, self.scale) as u64 / 4;
+        Ok(Self { norm_limit: Some(limit), squared_norms: (0, most), ..self })
     }
 
     /// Rounding shortens a vector by at most as much as it can lengthen it.
@@ -183,7 +200,7 @@ impl Encoding {
     }
 
     fn inner_product(spec: &SpecBuilder, bound: f64) -> Result<Self> {
-        let length = spec.first_bound.unwrap_or(bound).abs().sqrt();
+        let length = spec.first_threshold.unwrap_or(spec.threshold()?).abs().sqrt();
         let limit = spec.max_norm.unwrap_or_else(|| default_limit(length));
         ensure!(
             bound.abs() <= limit * limit,
@@ -203,9 +220,8 @@ impl Encoding {
     }
 
     fn distance(spec: &SpecBuilder, bound: f64) -> Result<Self> {
-        let gain = spec.whitening.as_deref().map_or(1.0, |matrix| gain(matrix, spec.dim));
-        let length = spec.first_bound.unwrap_or(bound);
-        let limit = spec.max_norm.map_or_else(|| default_limit(length), |norm| norm * gain);
+        let length = spec.first_threshold.unwrap_or(spec.threshold()?);
+        let limit = spec.max_norm.map_or_else(|| default_limit(length), |norm| norm * gain(spec));
         ensure!(
             bound <= 2.0 * limit,
             InvalidSpec,
@@ -320,9 +336,10 @@ fn greatest_square(length: f64) -> i64 {
     })
 }
 
-/// At least the factor by which `matrix` can lengthen a vector: the smaller of its Frobenius norm
-/// and Schur's bound.
-fn gain(matrix: &[f64], dim: usize) -> f64 {
+/// At least the factor by which whitening can lengthen a vector: the smaller of its matrix's
+/// Frobenius norm and Schur's bound.
+fn gain(spec: &SpecBuilder) -> f64 {
+    let (Some(matrix), dim) = (&spec.whitening, spec.dim) else { return 1.0 };
     let (mut rows, mut columns, mut squares) = (vec![0.0; dim], vec![0.0; dim], 0.0);
     for (index, entry) in matrix.iter().enumerate() {
         rows[index / dim] += entry.abs();

@@ -23,7 +23,8 @@ pub struct IrisRule {
     pub columns: usize,
     /// The probe is turned by up to this many columns each way.
     pub max_shift: usize,
-    /// The fewest bits that both codes can use. Without it an empty mask would match everyone.
+    /// The fewest bits that both codes can use. The fewer are compared, the likelier it is that two
+    /// strangers' agree by chance; at a sixteenth of a code, half of all probes match a stranger.
     pub min_overlap: usize,
     /// The bound as a numerator and a denominator. Every `differing / overlap` lies on the same
     /// side of this as its floating-point value does of the bound.
@@ -47,7 +48,7 @@ impl IrisRule {
         let most = MOST_SHIFT.min(columns / 2);
         let max_shift = spec.max_shift.unwrap_or(DEFAULT_MAX_SHIFT.min(most));
         ensure!(max_shift <= most, InvalidSpec, "max_shift must be from 0 to {most} columns");
-        let min_overlap = spec.min_overlap.unwrap_or(dim / 16);
+        let min_overlap = spec.min_overlap.unwrap_or(dim / 4);
         ensure!(
             (1..=dim).contains(&min_overlap),
             InvalidSpec,

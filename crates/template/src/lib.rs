@@ -7,19 +7,26 @@
 //!
 //! This crate is internal to `veilmatch`, and any release may change it.
 
+mod amendment;
 mod builder;
 mod encoding;
 mod iris;
 mod metric;
+mod norm_limits;
+mod options;
 mod quantize;
 pub mod reference;
 mod spec;
 mod squares;
+mod thresholds;
 
+pub use amendment::{Amendment, Bound};
 pub use builder::{MAX_DIM, MAX_MAHALANOBIS_DIM, Precision, Security, SpecBuilder};
 pub use encoding::{Encoding, Ring};
 pub use iris::IrisRule;
 pub use metric::Metric;
+pub use options::{Centring, Step};
 pub use quantize::{Entry, Fault, Quantizer, squared_norm};
-pub use spec::{Bound, Spec};
+pub use spec::Spec;
 pub use squares::{SQUARES, squares};
+pub use thresholds::Centred;

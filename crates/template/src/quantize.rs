@@ -27,6 +27,8 @@ pub enum Fault {
     NotABit(usize),
     /// The entry at this index is not 1, -1 or 0.
     NotAMaskedBit(usize),
+    /// Its mask leaves fewer bits than this `min_overlap`, so it could match nobody.
+    TooMasked(usize),
     /// It has no direction.
     Zero,
     /// It is longer than this `max_norm`.
@@ -56,12 +58,17 @@ impl fmt::Display for Fault {
                 f,
                 "entry {index} is not a masked bit: masked-hamming takes 1, -1, and 0 where masked"
             ),
+            Self::TooMasked(bits) => write!(
+                f,
+                "its mask leaves fewer than the {bits} usable bits that a match needs; capture the \
+                 eye again, wide open"
+            ),
             Self::Zero => write!(f, "it is a zero vector, which has no direction under cosine"),
             Self::BeyondMaxNorm(norm) => {
-                write!(f, "its norm is beyond the gallery's bound (max_norm {norm:?})")
+                write!(f, "its norm is beyond the gallery's limit (max_norm {norm:?})")
             }
             Self::BelowMinNorm(norm) => {
-                write!(f, "its norm is below the gallery's bound (min_norm {norm:?})")
+                write!(f, "its norm is below the gallery's limit (min_norm {norm:?})")
             }
             Self::FarBelowLimit(limit) => write!(
                 f,
@@ -70,7 +77,7 @@ impl fmt::Display for Fault {
             ),
             Self::BeyondLimit(limit) => write!(
                 f,
-                "its norm is beyond the gallery's bound of {limit:?}; create the gallery with a \
+                "its norm is beyond the gallery's limit of {limit:?}; create the gallery with a \
                  max_norm that covers it"
             ),
         }
@@ -189,6 +196,12 @@ impl Quantizer<'_> {
                 let fits = |entry: &f64| entry * (entry.abs() - 1.0) == 0.0;
                 if let Some(index) = vector.iter().position(|entry| !fits(entry)) {
                     return Err(Fault::NotAMaskedBit(index));
+                }
+                // Whoever chooses the overlap gets just that rule, and no refusal.
+                let by_default = spec.iris().filter(|_| spec.given.min_overlap.is_none());
+                let least = by_default.map_or(0, |rule| rule.min_overlap);
+                if dot(vector, vector) < least as f64 {
+                    return Err(Fault::TooMasked(least));
                 }
             }
             Metric::InnerProduct | Metric::Euclidean | Metric::Mahalanobis => {}

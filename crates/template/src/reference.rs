@@ -2,11 +2,12 @@
 
 use veilmatch_base::{Error, ErrorKind, Result};
 
-use crate::{Entry, IrisRule, Spec};
+use crate::{Centred, Entry, IrisRule, Spec};
 
-/// Whether `probe` matches each of the `templates`, which lie end to end.
+/// Whether `probe` matches each of the `templates`, which lie end to end, in a search of them.
 pub fn decide(spec: &Spec, probe: &[impl Entry], templates: &[impl Entry]) -> Result<Vec<bool>> {
-    let threshold = spec.threshold()?.into();
+    let spec = &*spec.for_search(spec.count_rows(templates)? as u64)?;
+    let threshold = threshold(spec)?;
     for_each_pair(spec, probe, templates, |x, y| match (spec.iris(), spec.max_distance()) {
         (Some(rule), Some(bound)) => iris_distance(rule, x, y).is_some_and(|least| least <= bound),
         _ => score(spec, x, y) >= threshold,
@@ -16,10 +17,15 @@ pub fn decide(spec: &Spec, probe: &[impl Entry], templates: &[impl Entry]) -> Re
 /// Which of the `templates` is closest to `probe`, if it matches; of equals, the first.
 pub fn best(spec: &Spec, probe: &[impl Entry], templates: &[impl Entry]) -> Result<Option<usize>> {
     spec.expect_ranking()?;
-    let threshold = spec.threshold()?.into();
+    let spec = &*spec.for_search(spec.count_rows(templates)? as u64)?;
+    let threshold = threshold(spec)?;
     let scores = for_each_pair(spec, probe, templates, |x, y| score(spec, x, y))?;
     let highest = scores.iter().max().filter(|&&score| score >= threshold);
     Ok(scores.iter().position(|score| Some(score) == highest))
+}
+
+fn threshold(spec: &Spec) -> Result<i128> {
+    Ok(spec.centred().map_or(spec.threshold()?, |centred| centred.threshold).into())
 }
 
 fn for_each_pair<T>(
@@ -29,7 +35,6 @@ fn for_each_pair<T>(
     compare: impl Fn(&[i32], &[i32]) -> T,
 ) -> Result<Vec<T>> {
     spec.expect_one_row(probe)?;
-    spec.count_rows(templates)?;
     let (mut probes, mut rows) = (spec.quantizer(), spec.quantizer());
     let probe = probes
         .quantize(probe)
@@ -62,7 +67,10 @@ fn iris_distance(rule: &IrisRule, x: &[i32], y: &[i32]) -> Option<f64> {
 /// The score of two quantised vectors, over the integers.
 pub fn score(spec: &Spec, x: &[i32], y: &[i32]) -> i128 {
     let pairs = x.iter().zip(y).map(|(&x, &y)| (i128::from(x), i128::from(y)));
-    if spec.encoding().subtracts_norms {
+    if let Some(Centred { centre, .. }) = spec.centred() {
+        let centre = centre.iter().map(|&entry| i128::from(entry));
+        2 * pairs.zip(centre).map(|((x, y), centre)| (x - centre) * (y - centre)).sum::<i128>()
+    } else if spec.encoding().subtracts_norms {
         -pairs.map(|(x, y)| (x - y) * (x - y)).sum::<i128>()
     } else {
         2 * pairs.map(|(x, y)| x * y).sum::<i128>()

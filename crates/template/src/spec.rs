@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use veilmatch_base::{Error, Result, bail, ensure};
 
-use crate::{Encoding, IrisRule, Metric, Precision, Security, SpecBuilder};
+use crate::{Centred, Encoding, IrisRule, Metric, Precision, Security, SpecBuilder};
 
 /// A dimension, a metric and an inclusive bound that make sense together.
 ///
@@ -14,6 +14,7 @@ use crate::{Encoding, IrisRule, Metric, Precision, Security, SpecBuilder};
 pub struct Spec {
     pub(crate) given: SpecBuilder,
     pub(crate) encoding: Encoding,
+    pub(crate) centred: Option<Centred>,
 }
 
 impl Spec {
@@ -34,17 +35,17 @@ impl Spec {
 
     /// The bound, if the metric is a similarity and the bound is no secret.
     pub fn min_similarity(&self) -> Option<f64> {
-        self.given.min_similarity.filter(|_| !self.given.secret_bound)
+        self.given.min_similarity.filter(|_| !self.given.secret_threshold)
     }
 
     /// The bound, if the metric is a distance and the bound is no secret.
     pub fn max_distance(&self) -> Option<f64> {
-        self.given.max_distance.filter(|_| !self.given.secret_bound)
+        self.given.max_distance.filter(|_| !self.given.secret_threshold)
     }
 
     /// The greatest Euclidean length of a template, if the user gave one.
     pub fn max_norm(&self) -> Option<f64> {
-        self.given.max_norm
+        self.given.options.tightened_norm.or(self.given.max_norm)
     }
 
     /// See [`SpecBuilder::min_norm`].
@@ -89,7 +90,19 @@ impl Spec {
 
     /// Whether only the dealer knows the bound.
     pub fn has_secret_bound(&self) -> bool {
-        self.given.secret_bound
+        self.given.secret_threshold
+    }
+
+    /// Whether its threshold has ever been replaced, or confirmed by [`SpecBuilder::fix_scale`].
+    #[doc(hidden)]
+    pub fn has_fixed_scale(&self) -> bool {
+        self.given.first_threshold.is_some()
+    }
+
+    /// The oldest version of a manifest, a card or a key file that can hold this spec.
+    #[doc(hidden)]
+    pub fn format_version(&self) -> u32 {
+        if self.given.options == Default::default() { 1 } else { 2 }
     }
 
     /// Fails unless templates have one score each, by which the closest can be found.
@@ -108,31 +121,6 @@ impl Spec {
         Ok(())
     }
 
-    /// This spec with another bound. Templates are encoded as before, so none is enrolled again.
-    pub fn with_bound(&self, bound: Bound) -> Result<Self> {
-        ensure!(
-            !self.given.secret_bound,
-            Usage,
-            "this gallery's bound is the dealer's secret, which the servers cannot change"
-        );
-        let Bound { min_similarity, max_distance, gallery_size } = bound;
-        let first_bound = Some(self.given.first_bound.unwrap_or(self.given.bound()?));
-        SpecBuilder {
-            min_similarity,
-            max_distance,
-            gallery_size,
-            first_bound,
-            ..self.given.clone()
-        }
-        .build()
-    }
-
-    /// The oldest version of a manifest, a card or a key file that can hold this spec.
-    #[doc(hidden)]
-    pub fn format_version(&self) -> u32 {
-        1
-    }
-
     /// The integers that follow from all this.
     pub fn encoding(&self) -> &Encoding {
         &self.encoding
@@ -141,7 +129,7 @@ impl Spec {
     /// The least score that matches. Fails if the bound is a secret.
     #[doc(hidden)]
     pub fn threshold(&self) -> Result<i64> {
-        ensure!(!self.given.secret_bound, Usage, "only this gallery's dealer knows its bound");
+        ensure!(!self.given.secret_threshold, Usage, "only this gallery's dealer knows its bound");
         Ok(self.encoding.threshold)
     }
 
@@ -165,7 +153,14 @@ impl Spec {
             "under malicious security each server applies the bound itself, so it can be no secret"
         );
         ensure!(
-            self.given.first_bound.is_none(),
+            self.given.options == Default::default(),
+            InvalidSpec,
+            "a model's default bounds are public, and a secret bound is a gallery's only one; give \
+             the gallery one bound of your own"
+        );
+        let own = self.given.threshold()?;
+        ensure!(
+            self.given.first_threshold.is_none_or(|first| first == own),
             InvalidSpec,
             "this bound replaced another, whose scale it keeps; give it to a new spec"
         );
@@ -175,42 +170,20 @@ impl Spec {
             "with no max_norm the scale follows from the bound, which could then be no secret; \
              give max_norm"
         );
-        let mut given = SpecBuilder { secret_bound: true, ..self.given.clone() };
+        let mut given =
+            SpecBuilder { secret_threshold: true, first_threshold: None, ..self.given.clone() };
         let powers_of_two = std::iter::successors(Some(2f64.powi(99)), |bound| Some(bound / 2.0));
         for bound in powers_of_two.take(400).chain([0.0]) {
             *given.min_similarity.as_mut().or(given.max_distance.as_mut()).expect("one is set") =
                 bound;
-            if let Ok(encoding) = given.bound().and_then(|bound| Encoding::derive(&given, bound))
+            if let Ok(encoding) =
+                given.threshold().and_then(|bound| Encoding::derive(&given, bound))
                 && (Encoding { threshold: self.encoding.threshold, ..encoding }) == self.encoding
             {
-                return Ok(Self { given, encoding });
+                return Ok(Self { given, encoding, centred: None });
             }
         }
         bail!(InvalidSpec, "this bound is too near the end of its range to be kept secret");
-    }
-}
-
-/// What counts as a match: one of the two bounds, as the metric needs.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Bound {
-    /// See [`SpecBuilder::min_similarity`].
-    pub min_similarity: Option<f64>,
-    /// See [`SpecBuilder::max_distance`].
-    pub max_distance: Option<f64>,
-    /// See [`SpecBuilder::gallery_size`].
-    pub gallery_size: Option<u64>,
-}
-
-impl Bound {
-    /// The bound of a similarity.
-    pub fn min_similarity(bound: f64) -> Self {
-        Self { min_similarity: Some(bound), ..Self::default() }
-    }
-
-    /// The bound of a distance.
-    pub fn max_distance(bound: f64) -> Self {
-        Self { max_distance: Some(bound), ..Self::default() }
     }
 }
 

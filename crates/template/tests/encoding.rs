@@ -3,7 +3,9 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use veilmatch_base::ErrorKind;
-use veilmatch_template::{Fault, MAX_DIM, Metric, Ring, Spec, SpecBuilder, reference};
+use veilmatch_template::{
+    Fault, MAX_DIM, Metric, Precision, Ring, Security, Spec, SpecBuilder, reference,
+};
 
 fn spec(dim: usize, metric: Metric, bound: f64, max_norm: Option<f64>) -> SpecBuilder {
     let builder = Spec::builder(dim, metric).max_norm(max_norm);
@@ -44,6 +46,41 @@ fn the_derivation_is_frozen() {
             "{spec:?}"
         );
     }
+}
+
+/// The same for the options, and for the norms that the servers check.
+#[test]
+fn the_derivation_of_each_option_is_frozen() {
+    use {Metric::*, Ring::*};
+    let compact = |builder: SpecBuilder| builder.precision(Precision::Compact);
+    let whitened = spec(2, Mahalanobis, 3.0, Some(5.0)).whitening(vec![2.0, 1.0, 0.0, 3.0]);
+    let found: Vec<_> = [
+        spec(128, Cosine, 0.93, None),
+        compact(spec(128, Cosine, 0.93, None)),
+        compact(spec(128, Euclidean, 0.6, Some(2.0))),
+        spec(128, Cosine, 0.93, None).security(Security::Malicious),
+        spec(128, Euclidean, 0.6, Some(2.0)).min_norm(1.0),
+        spec(12_800, MaskedHamming, 0.345, None),
+        whitened,
+    ]
+    .map(|builder| {
+        let spec = builder.build().unwrap();
+        let e = spec.encoding();
+        (e.scale, spec.threshold().unwrap(), e.comparison_bits, e.ring, e.squared_norms)
+    })
+    .into();
+    assert_eq!(
+        found,
+        [
+            (16384.0, 499_289_950, 32, Bits32, (268_249_050, 268_621_926)),
+            (84.0, -1009, 16, Bits16, (6896, 8038)),
+            (42.0, -635, 16, Bits16, (0, 8038)),
+            (16384.0, 499_289_950, 32, Bits64, (268_249_050, 268_621_926)),
+            (8192.0, -24_159_191, 32, Bits32, (67_015_945, 268_621_926)),
+            (1.0, 0, 31, Bits32, (0, 12_800)),
+            (1024.0, -9_437_184, 32, Bits32, (0, 314_599_141)),
+        ]
+    );
 }
 
 #[test]

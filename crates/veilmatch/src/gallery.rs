@@ -1,22 +1,41 @@
 //! An open gallery, embedded or deployed.
 
 use std::ops::Deref;
+use std::path::{Path, PathBuf};
 
 use veilmatch_base::{Error, ErrorKind, Result};
 use veilmatch_gallery::Client;
-use veilmatch_service::Remote;
+use veilmatch_service::{Remote, admin};
+use veilmatch_template::Amendment;
 
 /// An open gallery. Enrolment and search are the methods of [`Client`]; those here need real servers.
 #[derive(Clone)]
 pub struct Gallery {
     pub(crate) client: Client,
-    pub(crate) remote: Option<Remote>,
+    /// With its `client.toml`.
+    pub(crate) remote: Option<(Remote, PathBuf)>,
 }
 
 impl Gallery {
     /// The addresses of servers A and B, unless the gallery is embedded.
     pub fn servers(&self) -> Option<[String; 2]> {
-        self.remote.as_ref().map(Remote::addresses)
+        self.remote.as_ref().map(|(remote, _)| remote.addresses())
+    }
+
+    /// [`Client::set_bound`]. A deployed gallery's new norm limits are also written to its
+    /// `client.toml`, and to a `deployment.toml` beside that, which devices must then be given.
+    pub fn set_bound(&self, amendment: impl Into<Amendment>) -> Result<()> {
+        let amendment = amendment.into();
+        self.client.set_bound(amendment)?;
+        match &self.remote {
+            Some((_, path)) if amendment.norm_limits() != Amendment::default() => {
+                publish_norm_limits(self, path).map_err(|error| {
+                    let message = format!("the limits are set, but no file records them: {error}");
+                    Error::new(error.kind(), message)
+                })
+            }
+            _ => Ok(()),
+        }
     }
 
     /// A one-time challenge, for the device of the person who claims to be `id` to answer with a
@@ -37,8 +56,15 @@ impl Gallery {
 
     fn remote(&self) -> Result<&Remote> {
         let message = "this gallery is embedded; sealed probes and locked ids need a deployed one";
-        self.remote.as_ref().ok_or_else(|| Error::new(ErrorKind::Usage, message))
+        self.remote
+            .as_ref()
+            .map(|(remote, _)| remote)
+            .ok_or_else(|| Error::new(ErrorKind::Usage, message))
     }
+}
+
+pub(crate) fn publish_norm_limits(gallery: &Client, client_file: &Path) -> Result<()> {
+    admin::publish_norm_limits(client_file, gallery.amendment().norm_limits())
 }
 
 impl Deref for Gallery {

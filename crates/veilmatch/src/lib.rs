@@ -39,8 +39,8 @@ pub use veilmatch_service::{
     AuditEntries, AuditEntry, Credential, Permission, Role, Sealer, serve,
 };
 pub use veilmatch_template::{
-    Bound, Encoding, Entry, IrisRule, MAX_DIM, MAX_MAHALANOBIS_DIM, Metric, Precision, Security,
-    Spec, SpecBuilder,
+    Amendment, Bound, Centring, Encoding, Entry, IrisRule, MAX_DIM, MAX_MAHALANOBIS_DIM, Metric,
+    Precision, Security, Spec, SpecBuilder, Step,
 };
 // For the Python bindings and the tests.
 #[doc(hidden)]
@@ -90,7 +90,7 @@ pub fn open(path: impl AsRef<Path>) -> Result<Gallery> {
     let path = path.as_ref();
     if path.is_file() && path.extension().is_some_and(|extension| extension == "toml") {
         let (client, remote) = veilmatch_service::Remote::open(path)?;
-        return Ok(Gallery { client, remote: Some(remote) });
+        return Ok(Gallery { client, remote: Some((remote, path.into())) });
     }
     FileKind::expect(path, &[FileKind::Client])?;
     Ok(Gallery { client: folder::open(path)?, remote: None })
@@ -116,10 +116,14 @@ pub fn deploy(
         "this gallery is deployed already"
     );
     veilmatch_base::ensure!(
-        !secret_bound || embedded.current_spec()? == *embedded.spec(),
+        !secret_bound
+            || embedded.amendment().bound.is_none()
+                && embedded.amendment().verification_threshold.is_none(),
         Usage,
         "this gallery's bound was changed, so both servers have it on record and it can be no secret"
     );
+    embedded.spec().amended(embedded.amendment())?.check_norm_limits()?;
     embedded.check()?;
-    veilmatch_service::deploy(gallery.as_ref(), out.as_ref(), addresses, secret_bound)
+    veilmatch_service::deploy(gallery.as_ref(), out.as_ref(), addresses, secret_bound)?;
+    gallery::publish_norm_limits(&embedded, &out.as_ref().join("client.toml"))
 }

@@ -18,6 +18,7 @@ from . import (
     gate,
     inspect,
     login,
+    norms,
     operate,
     party,
     search,
@@ -115,6 +116,7 @@ app.command()(embed.models)
 app.command()(embed.embed)
 app.command()(embed.fit_eigenfaces)
 app.command()(calibrate.calibrate)
+app.command()(norms.norms)
 app.command()(change.bound)
 app.command()(inspect.check)
 app.command()(change.refresh)

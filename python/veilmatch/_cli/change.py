@@ -1,6 +1,8 @@
 """The commands that change a gallery."""
 
+import logging
 from dataclasses import asdict
+from pathlib import PurePath
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -11,7 +13,7 @@ from .._progress import progress_bar
 from .._text import composed, counted, printable, quoted
 from ..errors import Error, UnknownIdError
 from .inspect import describe_spec, match_rule, note_hints
-from .output import Output
+from .output import Output, shell_path
 from .parameters import (
     AllOrNothing,
     AsJson,
@@ -22,9 +24,13 @@ from .parameters import (
     IdFile,
     LargestFace,
     MaxDistance,
+    MaxNorm,
+    MinNorm,
     MinSimilarity,
     Owner,
     Sources,
+    VerifyMaxDistance,
+    VerifyMinSimilarity,
     Weights,
     chosen_ids,
 )
@@ -37,6 +43,7 @@ def init(path: GalleryFolder, **keywords: Any) -> None:
 
     Give --model, or else --dim, --metric and a bound.
     """
+    logging.basicConfig(format="note: %(message)s")
     with Output() as out, veilmatch.Gallery.create(path, **keywords) as gallery:
         print(f"Created {printable(path)}: {describe_spec(gallery.spec)}.")
         note_hints(out, gallery.spec)
@@ -129,13 +136,28 @@ def bound(
     min_similarity: MinSimilarity = None,
     max_distance: MaxDistance = None,
     gallery_size: GallerySize = None,
+    verify_min_similarity: VerifyMinSimilarity = None,
+    verify_max_distance: VerifyMaxDistance = None,
+    min_norm: MinNorm = None,
+    max_norm: MaxNorm = None,
 ) -> None:
-    """Change a gallery's bound, keeping its templates."""
+    """Change a gallery's bounds or norm limits, keeping its templates."""
     with Output() as out, veilmatch.Gallery.open(path) as gallery:
         gallery.set_bound(
-            min_similarity=min_similarity, max_distance=max_distance, gallery_size=gallery_size
+            min_similarity=min_similarity,
+            max_distance=max_distance,
+            gallery_size=gallery_size,
+            verify_min_similarity=verify_min_similarity,
+            verify_max_distance=verify_max_distance,
+            min_norm=min_norm,
+            max_norm=max_norm,
         )
         print(f"{printable(path)} now matches at {match_rule(gallery.spec)}.")
+        if (min_norm, max_norm) != (None, None):
+            print("Every stored template is within the new norm limits.")
+            if gallery.servers:
+                public = shell_path(str(PurePath(path).with_name("deployment.toml")))
+                print(f"Give the new {public} to every device that seals probes.")
         out.warn(gallery.info()["warning"])
 
 

@@ -49,6 +49,9 @@ def match_rule(spec: "veilmatch.Spec") -> str:
         rule = f"{spec.metric} similarity at least {spec.min_similarity:.15g}"
     else:
         rule = f"{spec.metric} distance at most {spec.max_distance:.15g}"
+    verify = spec.for_verification()._threshold
+    if verify != spec._threshold:
+        rule += f" in a search and {verify:.15g} in a verification"
     if spec.min_overlap is not None:
         rule += f", over at least {counted(spec.min_overlap, 'bit')}"
     if spec.max_shift:
@@ -72,16 +75,6 @@ def note_hints(out: Output, spec: "veilmatch.Spec") -> None:
             "hint: if you know how long a template can be, a gallery made with "
             "init --max-norm can take half the storage"
         )
-    if spec.metric == "inner-product" and spec.max_norm is None:
-        out.note(
-            "note: with no --max-norm, a client can raise its scores by sending a long vector, "
-            "and the servers' checks will pass it"
-        )
-    if spec.metric in ("euclidean", "mahalanobis") and spec.min_norm is None:
-        out.note(
-            "note: with no --min-norm, a client can send the zero vector, which matches every "
-            "template that is shorter than the bound"
-        )
 
 
 def _describe(spec: "veilmatch.Spec", facts: dict[str, Any]) -> dict[str, str]:
@@ -92,6 +85,17 @@ def _describe(spec: "veilmatch.Spec", facts: dict[str, Any]) -> dict[str, str]:
         "Dimension": str(spec.dim),
         "Match": match_rule(spec),
     }
+    for label, own in (("Search", spec), ("Verify", spec.for_verification())):
+        if (misses := facts[f"{label.lower()}_miss_rate"]) is not None:
+            lines[label] = (
+                f"{own._threshold:.15g}; expect about {misses:.0%} of people to be missed"
+            )
+    if spec.capacity:
+        lines["Growth"] = f"a search's bound tightens, up to {counted(spec.capacity, 'template')}"
+    if spec.centred:
+        lines["Centring"] = (
+            "about the model's centre; a bound is the plain cosine that is as strict"
+        )
     if spec.max_norm is not None:
         lines["Length limit"] = f"{spec.max_norm:.15g}"
     elif spec.norm_limit is not None:

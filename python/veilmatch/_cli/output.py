@@ -13,8 +13,8 @@ from ..errors import DuplicateIdError, Error, LimitError, SpecError, TemplateErr
 
 # Only as a word of its own, and so not within a path or a quoted id.
 _SPEC_KEYWORD = re.compile(
-    r"(?<!\S)(dim|min_similarity|max_distance|max_norm|secret_bound|(?:inverse_)?covariance"
-    r"|gallery_size|min_overlap|max_shift|key_bits)(?=[\s,;:]|$)"
+    r"(?<!\S)(dim|(?:verify_)?(?:min_similarity|max_distance)|m(?:in|ax)_norm|secret_bound"
+    r"|(?:inverse_)?covariance|gallery_size|min_overlap|max_shift|key_bits)(?=[\s,;:]|$)"
 )
 _SWITCH = re.compile(r"\b(append|replace|skip_existing|unique|overwrite)=True\b")
 

@@ -55,6 +55,16 @@ MinSimilarity = Annotated[
 MaxDistance = Annotated[
     float | None, Option(metavar="D", help="For the distances: match at or below D.")
 ]
+VerifyMinSimilarity = Annotated[
+    float | None, Option(metavar="S", help="For verifications, if they are to be looser.")
+]
+VerifyMaxDistance = Annotated[float | None, Option(metavar="D", help="The same for the distances.")]
+MinNorm = Annotated[
+    float | None, Option(metavar="N", help="For a distance: no template or probe is shorter.")
+]
+MaxNorm = Annotated[
+    float | None, Option(metavar="N", help="No template or probe is longer; may halve storage.")
+]
 Covariance = Annotated[
     str | None, Option(metavar="FILE", help="For mahalanobis: the covariance, as .npy.")
 ]
@@ -63,7 +73,7 @@ InverseCovariance = Annotated[
 ]
 MinOverlap = Annotated[
     int | None,
-    Option(metavar="BITS", help="For masked-hamming: fewest bits in common.  [default: dim / 16]"),
+    Option(metavar="BITS", help="For masked-hamming: fewest bits in common.  [default: dim / 4]"),
 ]
 MaxShift = Annotated[
     int | None,

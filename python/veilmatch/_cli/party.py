@@ -50,6 +50,8 @@ def found(
 ) -> None:
     """As the dealer, or with --no-dealer as a server, found an empty gallery."""
     with Output() as out:
+        from .._outgrown import unmeasured_note
+
         spec = veilmatch.Spec(**keywords)
         fingerprint = veilmatch.admin.party_found(config, cards, spec, secret_bound=secret_bound)
         public = shell_path(str(PurePath(config).with_name("deployment.toml")))
@@ -57,6 +59,7 @@ def found(
         others = "both servers" if spec.dealer else "the other server"
         print(f"Send {public} to {others} and to every client.")
         show_fingerprint(fingerprint)
+        out.warn(unmeasured_note(spec))
         note_hints(out, spec)
 
 

@@ -110,16 +110,8 @@ MODEL = Model(
     bound=0.95,
     medium="image",
     load=DlibFaces,
-    # Among the first photos of the 5,749 people in LFW.
-    false_match_rates=(
-        (0.88, 8.4e-2),
-        (0.90, 1.9e-2),
-        (0.91, 7.0e-3),
-        (0.92, 2.2e-3),
-        (0.93, 5.5e-4),
-        (0.94, 1.2e-4),
-        (0.95, 1.9e-5),
-        (0.96, 2.2e-6),
-    ),
+    # LFW's are from 1.19 to 1.70 long. The least admits vectors that were normalised.
+    min_norm=0.99,
+    max_norm=2.0,
     other_bounds=(("euclidean", 0.6),),
 )

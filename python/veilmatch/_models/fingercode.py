@@ -125,8 +125,7 @@ MODEL = Model(
     bound=0.88,
     medium="image",
     load=_FingerCode,
-    # For each template: a seventh of the rate for each print, on FVC2002's ten fingers.
-    false_match_rates=((0.75, 1.6e-2), (0.80, 6.1e-3), (0.85, 8.7e-4), (0.88, 1.0e-4)),
     other_bounds=(("euclidean", 0.49),),
+    min_norm=0.99,
     max_norm=1.0,
 )

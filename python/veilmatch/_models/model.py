@@ -43,11 +43,10 @@ class Model:
     #: Imports the libraries and finds the weights, or raises a `ModelError` with the remedy. It is
     #: sent to workers, so it must be picklable.
     load: Callable[[Options], Extractor] | None = None
-    #: Measured pairs of a bound and its false-match rate, from the loosest to the strictest.
-    false_match_rates: tuple[tuple[float, float], ...] = ()
     #: The usual bound under other metrics than its own.
     other_bounds: tuple[tuple[str, float], ...] = ()
-    #: No template is longer than this, if that is known.
+    #: No template is shorter or longer than these, if that is known.
+    min_norm: float | None = None
     max_norm: float | None = None
     #: How many templates enrolling one sample adds.
     templates_per_sample: int = 1

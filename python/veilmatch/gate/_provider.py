@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from .. import _core
 from .._arguments import PathName, flag, optional_real, path_name, text, whole_number
 from .._ids import Id, valid_id
-from .._spec import Spec, weights_path
+from .._spec import PairSpec, weights_path
 from ..admin import _no_keyboard_interrupt
 from ..errors import ConfigError, SpecError, UsageError
 from ._party import DAYS, Party, optional_path
@@ -70,7 +70,7 @@ class Provider(Party):
         folder = optional_path(path)
         if metric is None and model is None:
             metric = "cosine" if max_distance is None else "euclidean"
-        spec = Spec(
+        spec = PairSpec(
             model=model,
             weights=weights,
             dim=dim,

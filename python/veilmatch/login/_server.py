@@ -8,7 +8,7 @@ from typing import Self
 from .. import _core
 from .._arguments import PathName, flag, optional_whole, path_name, positive_count, text
 from .._ids import Id, valid_id
-from .._spec import Spec, weights_path
+from .._spec import PairSpec, Spec, weights_path
 from ..admin import _no_keyboard_interrupt
 from ..errors import ConfigError, UsageError
 
@@ -69,7 +69,7 @@ class Server:
         folder = None if path is None else path_name(path)
         if metric is None and model is None:
             metric = "cosine" if max_distance is None else "euclidean"
-        spec = Spec(
+        spec = PairSpec(
             model=model,
             weights=weights,
             dim=dim,

@@ -103,8 +103,20 @@ impl Client {
         let halves =
             parts.each_ref().map(|(salt, (seed, body))| commit(&operation, salt, seed, body));
         let note = noted.map(|(key, seed)| key.seal(seed, &bind(&halves))).transpose()?;
+        let norm_limits = self.amendment().norm_limits();
         Ok(parts.map(|(salt, (share, body))| {
-            (Request { setup, operation: operation.clone(), share, halves, salt, note }, body)
+            (
+                Request {
+                    setup,
+                    operation: operation.clone(),
+                    norm_limits,
+                    share,
+                    halves,
+                    salt,
+                    note,
+                },
+                body,
+            )
         }))
     }
 

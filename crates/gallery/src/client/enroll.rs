@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use veilmatch_base::ids::Ids;
 use veilmatch_base::{Error, ErrorKind, Meter, Nonce, Phase, Result, ensure, interrupt};
 use veilmatch_os::Process;
-use veilmatch_template::{Bound, Entry};
+use veilmatch_template::Entry;
 
 use super::call::unexpected;
 use super::split::{split, split_trusted};
@@ -34,10 +34,9 @@ pub struct Enrollment {
 }
 
 /// The right to make one change, which undoes whatever is left of it when dropped.
-struct Writer {
+pub(super) struct Writer {
     client: Client,
-    change: Nonce,
-
+    pub change: Nonce,
     process: Process,
     needs_settling: bool,
     _lock: Box<dyn Send + Sync>,
@@ -78,13 +77,6 @@ impl Client {
         }
         let mut writer = Writer::new(self)?;
         writer.commit(Operation::Remove { change: writer.change, ids })
-    }
-
-    /// Replaces the bound on both servers, or on neither. Nobody is enrolled again.
-    pub fn set_bound(&self, bound: Bound) -> Result<()> {
-        self.spec().with_bound(bound)?;
-        let mut writer = Writer::new(self)?;
-        writer.commit(Operation::SetBound { change: writer.change, bound }).map(drop)
     }
 
     /// Replaces every share by a new one of the same template, so that an older copy of one
@@ -144,7 +136,7 @@ impl Enrollment {
         templates: &[T],
     ) -> Result<()> {
         let Writer { client, change, .. } = &self.writer;
-        let (spec, most) = (client.spec(), max_rows(client.spec()));
+        let (spec, most) = (&*client.splitting_spec()?, max_rows(client.spec()));
         for (ids, templates) in ids.chunks(most).zip(templates.chunks(most * spec.dim())) {
             let (staged, trusted) = (self.staged, self.trusted);
             let split = if trusted { split_trusted } else { split };
@@ -183,7 +175,7 @@ impl Enrollment {
 }
 
 impl Writer {
-    fn new(client: &Client) -> Result<Self> {
+    pub fn new(client: &Client) -> Result<Self> {
         let lock = client.0.transport.lock(Access::Change)?;
         let change = Nonce::fresh();
         patiently(|| match client.ask(Operation::Begin { change }) {
@@ -199,7 +191,7 @@ impl Writer {
 
     /// Makes the change, and returns how many templates it erased. A failure is settled at once,
     /// and is no error if the change turns out to have been made.
-    fn commit(&mut self, operation: Operation) -> Result<u64> {
+    pub fn commit(&mut self, operation: Operation) -> Result<u64> {
         let _commit = self.client.0.transport.lock(Access::Commit)?;
         self.needs_settling = false;
         let error = match self.client.ask(operation).map(|answer| answer.facts) {

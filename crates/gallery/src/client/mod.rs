@@ -1,5 +1,6 @@
 //! The client: splits templates and probes, and joins the two servers' answers.
 
+mod amend;
 mod call;
 mod enroll;
 mod roster;
@@ -7,19 +8,21 @@ mod search;
 mod split;
 mod unique;
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use veilmatch_base::codec::Digest;
 use veilmatch_base::ids::Ids;
 use veilmatch_base::{ErrorKind, Frame, Nonce, Result};
-use veilmatch_template::Spec;
+use veilmatch_template::{Amendment, Spec};
 
 pub use self::enroll::Enrollment;
 use self::roster::Roster;
 pub use self::search::{Costs, Identified, Verified};
 pub use self::split::{Shares, note_binding, split, split_probe, split_trusted};
 use crate::messages::{Facts, MAX_IDS, Operation, probes_in_pass};
+use crate::setup::Rule;
 use crate::{Setup, State};
 
 /// The right to make some kind of request. Servers that are shared over a network keep order
@@ -115,10 +118,24 @@ impl Client {
         &self.0.setup.spec
     }
 
-    /// The same with the bound that the servers had at their last answer.
+    /// The same with the thresholds and norm limits that the servers had at their last answer.
     pub fn current_spec(&self) -> Result<Spec> {
-        let state = *self.0.state.lock();
-        Ok(self.0.setup.spec_at(&state)?.into_owned())
+        let rule = Rule::of_search(&self.0.state.lock(), 0);
+        Ok(self.0.setup.spec_under(rule)?.into_owned())
+    }
+
+    /// What had changed in the spec by then.
+    #[doc(hidden)]
+    pub fn amendment(&self) -> Amendment {
+        self.0.state.lock().amendment
+    }
+
+    /// The spec by which vectors are split now.
+    fn splitting_spec(&self) -> Result<Cow<'_, Spec>> {
+        match self.amendment().norm_limits() {
+            none if none == Amendment::default() => Ok(Cow::Borrowed(self.spec())),
+            limits => self.spec().amended(limits).map(Cow::Owned),
+        }
     }
 
     /// How many probes go in one request, with `more` rows than the gallery had at the last answer.

@@ -96,23 +96,29 @@ impl Client {
         &self,
         request: impl Fn(Known) -> Result<Answer>,
     ) -> Result<(Answer, Arc<Roster>)> {
-        self.read(|| {
-            let cached = self.0.roster.lock().clone();
-            for old in [cached, Arc::default()] {
-                let mut answer = request(old.known)?;
-                let roster = match std::mem::take(&mut answer.facts) {
-                    Facts::None if answer.state.history == old.known.history => {
-                        return Ok((answer, old));
-                    }
-                    Facts::Roster(runs, ids) => old.update(&answer.state, runs, &ids)?,
-                    _ => break,
-                };
-                if let Some(roster) = roster.map(Arc::new) {
-                    *self.0.roster.lock() = roster.clone();
-                    return Ok((answer, roster));
+        self.read(|| self.with_roster_unlocked(&request))
+    }
+
+    /// The same for a caller who keeps commits out.
+    pub(super) fn with_roster_unlocked(
+        &self,
+        request: impl Fn(Known) -> Result<Answer>,
+    ) -> Result<(Answer, Arc<Roster>)> {
+        let cached = self.0.roster.lock().clone();
+        for old in [cached, Arc::default()] {
+            let mut answer = request(old.known)?;
+            let roster = match std::mem::take(&mut answer.facts) {
+                Facts::None if answer.state.history == old.known.history => {
+                    return Ok((answer, old));
                 }
+                Facts::Roster(runs, ids) => old.update(&answer.state, runs, &ids)?,
+                _ => break,
+            };
+            if let Some(roster) = roster.map(Arc::new) {
+                *self.0.roster.lock() = roster.clone();
+                return Ok((answer, roster));
             }
-            Err(unexpected())
-        })
+        }
+        Err(unexpected())
     }
 }

@@ -89,7 +89,7 @@ impl Client {
             let count = probes.len() / dim;
             let request = |known| {
                 let meter = Meter::start(Phase::Online);
-                let shares = split(self.spec(), probes, results.len() as u64)?;
+                let shares = split(&*self.splitting_spec()?, probes, results.len() as u64)?;
                 self.call(
                     Operation::Identify { known, query, probes: count as u32 },
                     shares,
@@ -140,7 +140,7 @@ impl Client {
             let meter = Meter::start(Phase::Online);
             self.call(
                 Operation::Verify { id: id.to_owned() },
-                split(self.spec(), probe, 0)?,
+                split(&*self.splitting_spec()?, probe, 0)?,
                 &meter,
             )
         })?;

@@ -7,8 +7,9 @@
 use std::ops::Range;
 
 use veilmatch_base::ids::{Ids, normalize};
-use veilmatch_base::{Meter, Phase, Result};
+use veilmatch_base::{Meter, Phase, Result, ensure};
 use veilmatch_template::{Entry, reference};
+use zeroize::Zeroizing;
 
 use super::Enrollment;
 use super::split::split;
@@ -16,6 +17,7 @@ use crate::State;
 use crate::circuit::Opened;
 use crate::messages::{Existing, Operation};
 use crate::query::Reveal;
+use crate::setup::Rule;
 
 impl Enrollment {
     /// [`Self::add`] for those who match nobody of another id, in the gallery or earlier in this
@@ -26,36 +28,60 @@ impl Enrollment {
         ids: &[impl AsRef<str>],
         templates: &[impl Entry],
     ) -> Result<Vec<usize>> {
+        self.add_unique_samples(ids, templates, &vec![true; ids.len()])
+    }
+
+    /// The same where one sample gives several templates, such as a fingerprint's rotations. Only
+    /// the rows that are `probes` are searched for, as a search for the sample would.
+    pub fn add_unique_samples(
+        &mut self,
+        ids: &[impl AsRef<str>],
+        templates: &[impl Entry],
+        probes: &[bool],
+    ) -> Result<Vec<usize>> {
+        ensure!(probes.len() == ids.len(), Usage, "say of each row whether it is a probe");
         self.start_step(ids.len(), templates)?;
         let ids: Vec<_> = ids.iter().map(|id| normalize(id.as_ref())).collect();
         let (client, ids) =
             (self.client().clone(), ids.iter().map(AsRef::as_ref).collect::<Vec<&str>>());
+        // Whichever row begins a person is searched for, so that nobody passes untested.
+        let first = |row: usize| row == 0 || ids[row] != ids[row - 1];
+        let probes: &Vec<_> = &(0..ids.len()).map(|row| probes[row] || first(row)).collect();
         let (spec, dim) = (client.spec(), client.spec().dim());
         let entries = |rows: Range<usize>| &templates[rows.start * dim..rows.end * dim];
+        let probes_in = |rows: Range<usize>| rows.filter(|&row| probes[row]);
         let most = client.probes_in_pass(self.progress().1);
-        let (mut people, mut left_out) = (people(&ids, most).into_iter().peekable(), Vec::new());
+        let (mut people, mut left_out) =
+            (people(&ids, probes, most).into_iter().peekable(), Vec::new());
 
         while let Some(first) = people.next() {
             let mut party = vec![first];
-            // Without the bound, only the servers can tell two people apart.
-            while let Some(next) =
-                people.next_if(|next| !spec.has_secret_bound() && next.end - party[0].start <= most)
-            {
+            // Without the threshold, only the servers can tell two people apart.
+            while let Some(next) = people.next_if(|next| {
+                !spec.has_secret_bound() && probes_in(party[0].start..next.end).count() <= most
+            }) {
                 party.push(next);
             }
-            let rows = party[0].start..party[party.len() - 1].end;
-            let (present, state) = self.screen(&ids[rows.clone()], entries(rows.clone()))?;
+            let asked: Vec<_> = probes_in(party[0].start..party[party.len() - 1].end).collect();
+            let names: Vec<_> = asked.iter().map(|&row| ids[row]).collect();
+            let vectors = gather(asked.iter().map(|&row| entries(row..row + 1)));
+            let (present, state) = self.screen(&names, &vectors)?;
+            let present: Vec<_> = asked.into_iter().zip(present).filter(|row| row.1).collect();
 
-            let (spec, mut admitted) =
-                (client.0.setup.spec_at(&state)?, Vec::<Range<usize>>::new());
+            let spec = client.0.setup.spec_under(Rule::of_search(&state, self.progress().1))?;
+            let mut admitted = Vec::<Range<usize>>::new();
             for person in party {
                 let id = ids[person.start];
                 let mut known = self.left_out.contains(id)
-                    || person.clone().any(|row| present[row - rows.start]);
+                    || present.iter().any(|(row, _)| person.contains(row));
                 for earlier in admitted.iter().filter(|earlier| ids[earlier.start] != id) {
-                    for probe in entries(person.clone()).chunks(dim) {
-                        known |= reference::decide(&spec, probe, entries(earlier.clone()))?
-                            .contains(&true);
+                    for row in probes_in(person.clone()) {
+                        known |= reference::decide(
+                            &spec,
+                            entries(row..row + 1),
+                            entries(earlier.clone()),
+                        )?
+                        .contains(&true);
                     }
                 }
                 if known {
@@ -66,9 +92,7 @@ impl Enrollment {
                 }
             }
             let names: Vec<_> = admitted.iter().flat_map(|person| &ids[person.clone()]).collect();
-            let mut wide = zeroize::Zeroizing::new(Vec::with_capacity(names.len() * dim));
-            wide.extend(admitted.into_iter().flat_map(entries).map(|&entry| entry.into()));
-            self.stage::<f64>(&names, &wide)?;
+            self.stage(&names, &gather(admitted.into_iter().map(entries)))?;
         }
         self.end_step();
         Ok(left_out)
@@ -86,7 +110,7 @@ impl Enrollment {
         };
         let answer = client.call(
             screen,
-            split(client.spec(), templates, first_row)?,
+            split(&*client.splitting_spec()?, templates, first_row)?,
             &Meter::start(Phase::Online),
         )?;
         self.screened += ids.len() as u64;
@@ -99,14 +123,27 @@ impl Enrollment {
     }
 }
 
-/// Neighbouring rows of one id, at most `most` at a time.
-fn people(ids: &[&str], most: usize) -> Vec<Range<usize>> {
-    let mut end = 0;
-    let groups = ids.chunk_by(|a, b| a == b).flat_map(|same| same.chunks(most));
-    groups
-        .map(|group| {
-            end += group.len();
-            end - group.len()..end
-        })
-        .collect()
+/// Neighbouring rows of one id, with at most `most` probes among them.
+fn people(ids: &[&str], probes: &[bool], most: usize) -> Vec<Range<usize>> {
+    let (mut people, mut asked) = (Vec::<Range<usize>>::new(), 0);
+    for (row, &probe) in probes.iter().enumerate() {
+        asked += usize::from(probe);
+        match people.last_mut() {
+            Some(person) if ids[person.start] == ids[row] && asked <= most => person.end += 1,
+            _ => {
+                people.push(row..row + 1);
+                asked = probe.into();
+            }
+        }
+    }
+    people
+}
+
+/// These vectors end to end.
+fn gather<'a, T: Entry + 'a>(
+    vectors: impl Iterator<Item = &'a [T]> + Clone,
+) -> Zeroizing<Vec<f64>> {
+    let mut all = Zeroizing::new(Vec::with_capacity(vectors.clone().map(<[T]>::len).sum()));
+    all.extend(vectors.flatten().map(|&entry| entry.into()));
+    all
 }

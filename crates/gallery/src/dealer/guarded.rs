@@ -15,10 +15,11 @@ use veilmatch_mpc::gates::guard::{Guard, Keys};
 use veilmatch_mpc::gates::{Comparison, Gates, Lane, straight_through};
 use veilmatch_mpc::proof::{Provable, seeded_share};
 use veilmatch_mpc::{Seed, share};
-use veilmatch_template::Bound;
+use veilmatch_template::Spec;
 
 use super::searches::send_tape;
 use super::{Dealer, send_to_both};
+use crate::Run;
 use crate::guarded::{Decision, Guarded, Party, pads};
 use crate::layout::Layout;
 use crate::messages::{
@@ -30,7 +31,6 @@ use crate::query::Reveal;
 use crate::shape::Shape;
 use crate::sweep::{Probes, Products};
 use crate::witness::Witness;
-use crate::{Run, State};
 
 /// The secrets of one query.
 pub(super) struct Ticket {
@@ -58,7 +58,7 @@ impl Dealer {
         &self,
         servers: &mut [Link<'_>; 2],
         (compute, meter): (Compute, &Meter),
-        input: Input,
+        (spec, input): (&Spec, Input),
         task: Task,
         caught: &mut bool,
     ) -> Result<()> {
@@ -67,7 +67,7 @@ impl Dealer {
         let count = input.count as usize;
         ensure!((1..=most).contains(&count), Limit, "an order for {count} vectors");
         meter.enter(Phase::Online);
-        let (mut masks, receipt) = self.examine(servers, backend, input).await?;
+        let (mut masks, receipt) = self.examine(servers, backend, spec, input).await?;
         let name = match task {
             Task::Enroll => return self.skew_templates(servers, backend, &masks).await,
             Task::Prepared(name) => name,
@@ -78,9 +78,9 @@ impl Dealer {
         send_to_both(servers, &MaskedVectors, masks.into()).await?;
 
         let mut decision = None;
-        if let Task::Query { runs, merges, bound, reveal, verifies } = task {
+        if let Task::Query { runs, merges, reveal, verifies } = task {
             meter.enter(Phase::Offline);
-            let query = (runs, &merges[..], bound, reveal);
+            let query = (runs, &merges[..], spec, reveal);
             decision = self.deal_query(servers, (compute, meter), &ticket, query, verifies).await?;
             meter.enter(Phase::Online);
         }
@@ -106,6 +106,7 @@ impl Dealer {
         &self,
         servers: &mut [Link<'_>; 2],
         backend: Backend,
+        spec: &Spec,
         input: Input,
     ) -> Result<(Secret<u64>, Receipt)> {
         let seed = self.notes.open(&input.note, &input.binding)?;
@@ -113,7 +114,7 @@ impl Dealer {
         let challenge = digest("veilmatch gallery dealer's challenge", &(&self.key.key, &input));
         send_to_both(servers, &Challenge(challenge), Bytes::new()).await?;
 
-        let (witness, count) = (Witness::of(&self.setup.spec), input.count as usize);
+        let (witness, count) = (Witness::of(spec), input.count as usize);
         let bytes = Provable::proof_bytes(witness.entries(), count);
         let (Proof, proof) = servers[0].receive_with(bytes).await?;
         if servers[1].receive_with::<Proof>(bytes).await?.1 != proof {
@@ -155,18 +156,17 @@ impl Dealer {
         servers: &mut [Link<'_>; 2],
         (compute, meter): (Compute, &Meter),
         ticket: &Ticket,
-        (runs, merges, bound, reveal): (Vec<Run>, &[u32], Option<Bound>, Reveal),
+        (runs, merges, spec, reveal): (Vec<Run>, &[u32], &Spec, Reveal),
         verifies: bool,
     ) -> Result<Option<Decision>> {
-        let (layout, spec) =
-            (&Layout::new(runs)?, self.setup.spec_at(&State { bound, ..State::default() })?);
+        let layout = &Layout::new(runs)?;
         let (rows, owners) = (layout.rows(), Owners::blank(merges, layout.rows())?);
         ensure!(
             !verifies || rows > 0 && reveal == Reveal::Any,
             Protocol,
             "this order verifies nobody"
         );
-        let circuit = Guarded::new(&spec, reveal, rows, &owners)?;
+        let circuit = Guarded::new(spec, reveal, rows, &owners)?;
         for (server, seed) in servers.iter_mut().zip(&ticket.seeds) {
             server.send(&Seeds(vec![(ticket.name, seed)])).await?;
         }

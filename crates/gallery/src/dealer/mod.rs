@@ -31,7 +31,7 @@ use crate::setup::in_ring;
 use crate::shape::Shape;
 use crate::shards::Shards;
 use crate::sweep::Sweeps;
-use crate::{Setup, State, Workers, record_bytes};
+use crate::{Setup, Workers, record_bytes};
 
 /// The dealer's secrets: a key, which with either server's store gives away every template, and the
 /// threshold, for a gallery whose servers are not to know it.
@@ -137,14 +137,15 @@ impl Dealer {
             "the dealer belongs to another gallery than the servers; restore its folder"
         );
         let (compute, guarded) = (Compute::current()?, is_guarded(&self.setup.spec));
+        let spec = &*self.setup.spec_under(order.rule)?;
         match order.goods {
             Goods::Guarded { input, task } => {
                 ensure!(guarded, Protocol, "this gallery's dealer checks no servers");
-                self.fill_guarded(servers, (compute, meter), input, task, caught).await
+                self.fill_guarded(servers, (compute, meter), (spec, input), task, caught).await
             }
-            Goods::Searches { runs, merges, bound, plan, searches: 1 } if guarded => {
+            Goods::Searches { runs, merges, plan, searches: 1 } if guarded => {
                 let ticket = self.ticket(compute.backend, Nonce::fresh());
-                let query = (runs, &merges[..], bound, plan.reveal);
+                let query = (runs, &merges[..], spec, plan.reveal);
                 self.deal_query(servers, (compute, meter), &ticket, query, false).await?;
                 send_to_both(servers, &Bill(meter.take()), Bytes::new()).await
             }
@@ -160,17 +161,16 @@ impl Dealer {
                 ensure!(allowed.contains(&layout.rows()), Limit, "an order to refresh too much");
                 in_ring!(self.setup.spec, W => self.refresh::<W>(servers, compute.backend, &layout).await)
             }
-            Goods::Searches { runs, merges, bound, plan, searches } => {
+            Goods::Searches { runs, merges, plan, searches } => {
                 let (layout, count) = (Layout::new(runs)?, searches as usize);
-                let spec = self.setup.spec_at(&State { bound, ..State::default() })?;
                 ensure!(
-                    (1..=max_probes(&spec)).contains(&count),
+                    (1..=max_probes(spec)).contains(&count),
                     Limit,
                     "an order for {count} searches"
                 );
                 let owners = Owners::blank(&merges, layout.rows())?;
                 in_ring!(spec, W => {
-                    let circuit = Circuit::<W>::new(&spec, plan, layout.rows(), &owners)?;
+                    let circuit = Circuit::<W>::new(spec, plan, layout.rows(), &owners)?;
                     self.deal(servers, (compute, meter), &circuit, &layout, count).await?
                 });
                 send_to_both(servers, &Bill(meter.take()), Bytes::new()).await

@@ -42,7 +42,7 @@ impl Server {
         share: Share,
         count: usize,
     ) -> Result<Secret<W>> {
-        let (backend, spec) = (session.compute.backend, &self.setup.spec);
+        let (backend, spec) = (session.compute.backend, session.spec);
         let (witness, width, challenge) =
             (Witness::of(spec), Shape::of(spec).width(), session.challenge());
         let (statement, len) = (witness.statement(), witness.entries());

@@ -13,7 +13,7 @@ use veilmatch_base::ids::Ids;
 use veilmatch_base::{Nonce, Result, Secret, bail, ensure};
 use veilmatch_kernels::{Backend, Word};
 use veilmatch_mpc::{Side, share};
-use veilmatch_template::Bound;
+use veilmatch_template::Amendment;
 
 use super::Server;
 use super::session::{Session, Share};
@@ -35,8 +35,8 @@ pub struct Staging {
     pub ids: Ids,
     /// They are the gallery's own templates again, and can only replace them.
     renewed: bool,
-    /// The bound after the change.
-    bound: Option<Bound>,
+    /// As it will be after the change.
+    amendment: Amendment,
 }
 
 impl Server {
@@ -57,6 +57,7 @@ impl Server {
         );
         session.agree().await?;
         let mut staging = self.resume(session, change, staged)?;
+        check_capacity(session, staged + count as u64)?;
 
         if is_guarded(&self.setup.spec) {
             ensure!(!trusted, Protocol, "under malicious security every template is checked");
@@ -87,7 +88,7 @@ impl Server {
         count: usize,
     ) -> Result<Nonce> {
         let goods = Goods::TemplateMasks { templates: count as u32 };
-        session.dealer.send(&Order { setup: self.fingerprint, goods }).await?;
+        session.dealer.send(&Order { setup: self.fingerprint, rule: session.rule, goods }).await?;
 
         let mask_bytes = if self.side == Side::A { 0 } else { size_of_val(entries) };
         let (TemplateMasks { batch, seed }, body) = session.dealer.receive_with(mask_bytes).await?;
@@ -115,7 +116,10 @@ impl Server {
             let records = self.store.records(&runs, Reading::Pick)?;
             if self.setup.spec.has_dealer() {
                 let goods = Goods::Refresh { runs };
-                session.dealer.send(&Order { setup: self.fingerprint, goods }).await?;
+                session
+                    .dealer
+                    .send(&Order { setup: self.fingerprint, rule: session.rule, goods })
+                    .await?;
             }
 
             let mut words = Secret::<W>::zeroed(count * (width + 1));
@@ -193,6 +197,7 @@ impl Server {
             }
         }
         drop(distinct);
+        check_capacity(session, staging.base.templates + staged - removed.len() as u64)?;
         let ids = staging.base.ids + new_ids;
         self.transact(session, staging, removed, ids).await
     }
@@ -215,16 +220,17 @@ impl Server {
         self.transact(session, staging, slots.concat(), ids).await
     }
 
-    /// Replaces the bound. No record changes, since the threshold enters only at a search.
-    pub(super) async fn set_bound(
+    /// Replaces thresholds or norm limits. No record changes, since they enter only at a request.
+    pub(super) async fn amend(
         &self,
         session: &mut Session<'_>,
         change: Nonce,
-        bound: Bound,
+        amendment: Amendment,
     ) -> Result<Facts> {
-        self.setup.spec.with_bound(bound)?;
+        let amendment = session.rule.amendment.then(amendment);
+        self.check_norm_limits(&self.setup.spec.amended(amendment)?)?;
         session.agree().await?;
-        let staging = Staging { bound: Some(bound), ..self.resume(session, change, 0)? };
+        let staging = Staging { amendment, ..self.resume(session, change, 0)? };
         let ids = staging.base.ids;
         self.transact(session, staging, Vec::new(), ids).await
     }
@@ -259,7 +265,7 @@ impl Server {
             runs: Vec::new(),
             ids: Ids::default(),
             renewed: false,
-            bound: base.bound,
+            amendment: base.amendment,
         });
         ensure!(
             staging.ids.len() as u64 == staged,
@@ -289,7 +295,7 @@ impl Server {
             &staging.ids,
             &removed,
             runs,
-            staging.bound,
+            staging.amendment,
         );
         let next = State {
             version: base.version + 1,
@@ -298,7 +304,7 @@ impl Server {
             next_slot: base.next_slot + added,
             templates: (base.templates + added).saturating_sub(erased),
             ids,
-            bound: staging.bound,
+            amendment: staging.amendment,
         };
         self.store.prepare(
             &Change { name: staging.change, next, added: staging.runs, removed },
@@ -317,6 +323,22 @@ impl Server {
         self.store.tidy()?;
         Ok(Facts::Count(erased))
     }
+}
+
+/// A gallery may not grow past the size for which its default thresholds were measured.
+fn check_capacity(session: &Session, templates: u64) -> Result<()> {
+    let Some(most) = session.spec.capacity().filter(|&most| templates > most) else {
+        return Ok(());
+    };
+    let flag =
+        if session.spec.metric().is_distance() { "--max-distance" } else { "--min-similarity" };
+    bail!(
+        Limit,
+        "this model's error rates were measured for galleries of up to {most} templates, and beyond \
+         that no default keeps strangers from matching. Choose a bound with `veilmatch calibrate \
+         SAMPLES --gallery-size N`, and set it with `veilmatch bound GALLERY {flag} BOUND \
+         --gallery-size N`"
+    );
 }
 
 /// Each id once, in the order of first appearance.

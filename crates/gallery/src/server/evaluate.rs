@@ -13,7 +13,7 @@ use super::scan::View;
 use super::session::{Session, Share};
 use super::stock::Material;
 use super::workshop::{blank_searches, open_under_peers_masks};
-use crate::circuit::{Circuit, Outcome, pieces};
+use crate::circuit::{Circuit, Outcome, least_product, pieces};
 use crate::guarded::is_guarded;
 use crate::layout::Layout;
 use crate::messages::{
@@ -52,9 +52,9 @@ impl Server {
             Limit,
             "the gallery has grown too large for so many probes at once; open it again"
         );
-        let spec = self.setup.spec_at(&session.standing.committed)?;
+        let spec = session.spec;
         in_ring!(spec, W => {
-            let circuit = Circuit::<W>::new(&spec, batch.plan, batch.view.layout.rows(), batch.owners)?;
+            let circuit = Circuit::<W>::new(spec, batch.plan, batch.view.layout.rows(), batch.owners)?;
             self.evaluate(session, &circuit, batch).await
         })
     }
@@ -87,6 +87,9 @@ impl Server {
         let (spec, width) = (circuit.spec, circuit.shape.width());
 
         let (entries, bounds) = words.split_at_mut(count * width);
+        for (probe, bound) in entries.chunks_mut(width).zip(&mut *bounds) {
+            *bound = least_product(spec, self.side == Side::A, probe, *bound)?;
+        }
         let masks: Vec<_> =
             seeds.iter().map(|seed| share::from_seed::<W>(compute.backend, seed, width)).collect();
         let masks = Secret::concat(masks.iter().map(|mask| &**mask));
@@ -96,14 +99,7 @@ impl Server {
         }
         let probes = self.probes(session, &view, entries);
 
-        // A score must reach the threshold, and under a distance the probe's squared norm as well.
         let less_norms = spec.encoding().subtracts_norms;
-        let threshold =
-            if self.side == Side::A && !spec.has_secret_bound() { spec.threshold()? } else { 0 };
-        for bound in &mut *bounds {
-            *bound = W::wrap(threshold).plus(if less_norms { *bound } else { W::default() });
-        }
-
         let mut outcomes: Vec<Vec<Outcome<W>>> = (0..count).map(|_| Vec::new()).collect();
         for stretch in circuit.stretches(count, in_stock) {
             let mut products =
@@ -208,11 +204,10 @@ impl Server {
         let goods = Goods::Searches {
             runs: layout.runs().to_vec(),
             merges: owners.sizes(),
-            bound: session.standing.committed.bound,
             plan,
             searches: count as u32,
         };
-        session.dealer.send(&Order { setup: self.fingerprint, goods }).await?;
+        session.dealer.send(&Order { setup: self.fingerprint, rule: session.rule, goods }).await?;
         let Seeds(seeds) = session.dealer.receive().await?;
         ensure!(seeds.len() == count, Protocol, "the dealer sent the wrong number of seeds");
         let (cost, dealer_cost) = (Cost::default(), Cost::default());

@@ -64,16 +64,15 @@ impl Server {
         verifies: bool,
     ) -> Result<Vec<u8>> {
         let Batch { plan, view, owners, share, mut prepared, excluded, .. } = batch;
-        let (state, backend) = (session.standing.committed, session.compute.backend);
-        let (spec, reveal, rows) = (self.setup.spec_at(&state)?, plan.reveal, view.layout.rows());
-        let circuit = Guarded::new(&spec, reveal, rows, owners)?;
+        let backend = session.compute.backend;
+        let (spec, reveal, rows) = (session.spec, plan.reveal, view.layout.rows());
+        let circuit = Guarded::new(spec, reveal, rows, owners)?;
 
         let material = prepared.pop();
         let task = material.as_ref().map_or_else(
             || Task::Query {
                 runs: view.layout.runs().to_vec(),
                 merges: owners.sizes(),
-                bound: state.bound,
                 reveal,
                 verifies,
             },
@@ -148,13 +147,13 @@ impl Server {
         let (Some((note, binding)), None) = (session.note, share.seed) else {
             bail!(Protocol, "the request has no note for the dealer");
         };
-        let witness = Witness::of(&self.setup.spec);
+        let witness = Witness::of(session.spec);
         let shares = Provable::parse(&share.body, witness.entries(), count)?;
         // The share begins with a seed, so its hash lets the dealer test no guess.
         let share = blake3::hash(&share.body).into();
         let input = Input { note, binding, share, count: count as u32 };
         let goods = Goods::Guarded { input, task };
-        session.dealer.send(&Order { setup: self.fingerprint, goods }).await?;
+        session.dealer.send(&Order { setup: self.fingerprint, rule: session.rule, goods }).await?;
 
         let Challenge(challenge) = session.dealer.receive().await?;
         let proof = witness.statement().prove(session.compute.backend, &shares, &challenge);

@@ -25,6 +25,7 @@ use veilmatch_base::{
     Channel, Compute, Cost, Error, Frame, Link, Meter, Nonce, Party, Phase, Result, Route, ensure,
 };
 use veilmatch_mpc::{Seed, Side};
+use veilmatch_template::{Amendment, Spec};
 
 pub use self::admit::ServerKey;
 use self::challenged::Challenged;
@@ -39,7 +40,7 @@ use crate::note::Note;
 use crate::owners::Owners;
 use crate::query::{Network, Plan, Reveal};
 use crate::record::RecordFormat;
-use crate::setup::in_ring;
+use crate::setup::{Purpose, in_ring};
 use crate::shards::Shards;
 use crate::sweep::Sweeps;
 use crate::{Setup, State, Store, Workers};
@@ -60,6 +61,8 @@ pub struct Server {
     sweeps: Sweeps,
     shards: Option<Shards>,
     network: Network,
+    /// Whether its clients are strangers, who may make up probes.
+    deployed: bool,
     stock: Mutex<Stock>,
     max_stock: u64,
     /// Searches that are being dealt for the stock.
@@ -86,6 +89,8 @@ pub struct Incoming {
     client: Route,
     operation: Operation,
     share: Share,
+    /// Those that the share was made for, if the client says.
+    norm_limits: Option<Amendment>,
     /// The same on both servers only if their shares belong together.
     binding: Digest,
     note: Option<(Note, Digest)>,
@@ -144,6 +149,7 @@ impl Server {
             sweeps: Sweeps::default(),
             shards: None,
             network: Network::NONE,
+            deployed: false,
             stock: Mutex::default(),
             max_stock: 100_000,
             ordered: AtomicU64::new(0),
@@ -156,10 +162,11 @@ impl Server {
         Self { max_stock, ..self }
     }
 
-    /// This server, choosing comparisons for such links. Only server A chooses.
+    /// This server on a network. Server A chooses comparisons for such links, and both compare no
+    /// probe until the spec's norm limits are safe.
     #[doc(hidden)]
     pub fn with_network(self, network: Network) -> Self {
-        Self { network, ..self }
+        Self { network, deployed: true, ..self }
     }
 
     /// This server, with the records of its searches on `workers` and not in its own memory.
@@ -201,6 +208,12 @@ impl Server {
         Ok(!self.store.slots_of(&[id])?.concat().is_empty())
     }
 
+    /// The spec as it has been amended.
+    #[doc(hidden)]
+    pub fn spec(&self) -> Result<Spec> {
+        self.setup.spec.amended(self.state()?.amendment)
+    }
+
     /// Answers the client's `frame`, with a reply or an error. The channels serve this request alone.
     pub async fn serve(
         &self,
@@ -219,7 +232,7 @@ impl Server {
     pub fn accept(&self, request: Nonce, frame: Frame) -> Result<Incoming> {
         let (own, size) = (self.side.party(), frame.size());
         let mut client = Route::new(request, own, Party::Client);
-        let (Request { setup, operation, share: seed, halves, salt, note }, body) =
+        let (Request { setup, operation, norm_limits, share: seed, halves, salt, note }, body) =
             client.read(frame)?;
         ensure!(
             setup == self.fingerprint,
@@ -240,6 +253,7 @@ impl Server {
             client,
             operation,
             share,
+            norm_limits: Some(norm_limits),
             binding,
             note: note.map(|note| (note, binding)),
             size,
@@ -271,7 +285,15 @@ impl Server {
             _ => Share { seed: None, body: share },
         };
         let binding = blake3::derive_key("veilmatch gallery envelope", whole);
-        Ok(Incoming { client, operation: Operation::Verify { id }, share, binding, note, size })
+        Ok(Incoming {
+            client,
+            operation: Operation::Verify { id },
+            share,
+            norm_limits: None,
+            binding,
+            note,
+            size,
+        })
     }
 
     /// Runs a request. `run` is a new name that the peer and the dealer are given too. The future
@@ -294,7 +316,7 @@ impl Server {
         peer: Channel,
         dealer: Channel,
     ) -> (Result<Frame>, Verdict) {
-        let Incoming { mut client, operation, share, binding, note, size } = incoming;
+        let Incoming { mut client, operation, share, norm_limits, binding, note, size } = incoming;
         let (meter, verdict) = (Meter::start(Phase::Online), Cell::new(Verdict::Withheld));
         let link =
             |other, channel| Link::new(Route::new(run, self.side.party(), other), channel, &meter);
@@ -302,6 +324,9 @@ impl Server {
 
         let reply = async {
             let request = digest("veilmatch gallery request", &(&operation, binding));
+            let standing = self.store.standing()?;
+            let rule = operation.rule(&standing.committed);
+            let spec = self.setup.spec_under(rule)?;
             let mut session = Session {
                 side: self.side,
                 compute: Compute::current()?,
@@ -310,7 +335,9 @@ impl Server {
                 salts: [Nonce::fresh(); 2],
                 note,
                 catalogue: Digest::default(),
-                standing: self.store.standing()?,
+                standing,
+                rule,
+                spec: &spec,
                 peer: link(self.side.peer(), peer),
                 dealer: link(Party::Dealer, dealer),
                 meter: &meter,
@@ -318,6 +345,14 @@ impl Server {
                 dealer_cost: Cost::default(),
                 verdict: &verdict,
             };
+            if operation.probes() > 0 && !matches!(rule.purpose, Purpose::NormTest { .. }) {
+                ensure!(
+                    norm_limits.is_none_or(|limits| limits == rule.amendment.norm_limits()),
+                    Unsettled,
+                    "the gallery's norm limits have just changed; try again"
+                );
+                self.check_norm_limits(&spec)?;
+            }
             let summary = matches!(operation, Operation::Summary | Operation::Begin { .. });
             let Answer { facts, shares } = self.answer(&mut session, operation, share).await?;
 
@@ -369,11 +404,16 @@ impl Server {
                 self.enroll(session, change, staged, existing).await?.into()
             }
             Operation::Remove { change, ids } => self.remove(session, change, &ids).await?.into(),
-            Operation::SetBound { change, bound } => {
-                self.set_bound(session, change, bound).await?.into()
+            Operation::Amend { change, amendment } => {
+                self.amend(session, change, amendment).await?.into()
             }
+            Operation::TestNorms { known, .. } => self.test_norms(session, known, share).await?,
             Operation::Settle { change } => self.settle(session, change).await?.into(),
         })
+    }
+
+    fn check_norm_limits(&self, spec: &Spec) -> Result<()> {
+        if self.deployed { spec.check_norm_limits() } else { Ok(()) }
     }
 
     async fn contains(&self, session: &mut Session<'_>, ids: &Ids) -> Result<Facts> {

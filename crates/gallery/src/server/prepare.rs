@@ -49,9 +49,9 @@ impl Server {
         let view = self.view(&layout, Reading::Sweep)?;
         let facts = known.map_or(Ok(Facts::None), |known| self.roster(session, known))?;
         session.meter.take();
-        let spec = self.setup.spec_at(&state)?;
+        let spec = session.spec;
         in_ring!(spec, W => {
-            let circuit = Circuit::<W>::new(&spec, plan, layout.rows(), &owners)?;
+            let circuit = Circuit::<W>::new(spec, plan, layout.rows(), &owners)?;
             self.stock_up(session, &circuit, &view, &owners, queries).await?
         });
         Ok(facts)

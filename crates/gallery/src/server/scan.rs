@@ -39,7 +39,8 @@ impl Server {
 
     /// The probes, ready to share a pass with other searches of the same records.
     pub(super) fn probes<W: Word>(&self, session: &Session, view: &View, words: &[W]) -> Probes {
-        let subject = (session.standing.committed.history, view.layout.digest());
+        let less_norms = session.spec.encoding().subtracts_norms;
+        let subject = (session.standing.committed.history, view.layout.digest(), less_norms);
         Probes::new(
             Shape::of(&self.setup.spec),
             words,
@@ -48,7 +49,7 @@ impl Server {
     }
 
     /// This server's share of each product, less the record's squared norm if `less_norms`, plus
-    /// twice the product of the skews. A new bound can change `less_norms`.
+    /// twice the product of the skews.
     pub(super) fn products<W: Word>(
         &self,
         session: &Session,

@@ -89,6 +89,30 @@ impl Server {
         Ok(Facts::Matched(matched).into())
     }
 
+    /// A search in which each template stands alone. No prepared search fits it.
+    pub(super) async fn test_norms(
+        &self,
+        session: &mut Session<'_>,
+        known: Known,
+        share: Share,
+    ) -> Result<Answer> {
+        let (layout, owners) = (self.layout(&session.standing.committed)?, &Owners::default());
+        let query = Reveal::Ids.into();
+        let (plan, _) =
+            self.agree_on_plan(session, &layout, owners, query, |_, _| Vec::new()).await?;
+        let (facts, view) = (self.roster(session, known)?, self.view(&layout, Reading::Sweep)?);
+        let batch = Batch {
+            plan,
+            view,
+            owners,
+            probes: 1,
+            share,
+            prepared: Vec::new(),
+            excluded: Vec::new(),
+        };
+        Ok(Answer { facts, shares: self.search(session, batch).await? })
+    }
+
     /// See [`crate::Operation::Screen`].
     pub(super) async fn screen(
         &self,

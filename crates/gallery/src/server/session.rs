@@ -11,10 +11,13 @@ use veilmatch_base::{Compute, Cost, Link, Meter, Nonce, Result, Secret, bail, en
 use veilmatch_kernels::{Backend, Word};
 use veilmatch_mpc::{Seed, Side, share};
 
+use veilmatch_template::Spec;
+
 use super::Verdict;
 use crate::Standing;
 use crate::messages::{Hello, Terms};
 use crate::note::Note;
+use crate::setup::Rule;
 use crate::storage::check_agreement;
 
 pub struct Session<'a> {
@@ -25,6 +28,9 @@ pub struct Session<'a> {
     /// The hash of what it has read from the catalogue, on which the peer must agree.
     pub catalogue: Digest,
     pub standing: Standing,
+    pub rule: Rule,
+    /// The spec under that rule.
+    pub spec: &'a Spec,
     /// A's and B's parts of the challenge. The peer's comes with its hello.
     pub coins: [Digest; 2],
     /// The same for the seed of [`Self::pads`].

@@ -6,7 +6,7 @@ use veilmatch_base::{Result, bail, ensure};
 use veilmatch_gallery::{DealerKey, ServerKey, Setup};
 use veilmatch_store::files::{self, fill_folder};
 use veilmatch_store::{Manifest, ServerStore};
-use veilmatch_template::Spec;
+use veilmatch_template::{Amendment, Spec};
 
 use super::audit::logged;
 use super::{client_add, clients};
@@ -84,6 +84,23 @@ pub fn trust(file: &Path, card: &Path) -> Result<String> {
     Ok(fingerprint)
 }
 
+/// Records a gallery's new norm limits in a `client.toml`, and in the `deployment.toml` beside it,
+/// which is what devices are given.
+pub fn publish_norm_limits(client: &Path, norm_limits: Amendment) -> Result<()> {
+    let mut file: ClientFile = text::read_toml(client)?;
+    file.deployment.norm_limits = norm_limits;
+    let public = client.with_file_name(DEPLOYMENT);
+    let same_gallery = |old: Deployment| old.setup == file.deployment.setup;
+    ensure!(
+        !public.exists() || text::read_toml(&public).is_ok_and(same_gallery),
+        GalleryExists,
+        "{} is another deployment's",
+        public.display()
+    );
+    file.deployment.write(&public)?;
+    file.write(client)
+}
+
 /// Has the dealer start a gallery with the servers whose cards these are. With no dealer either
 /// server does, with the other's card, and has then joined. Returns the fingerprint of the
 /// `deployment.toml` that it writes.
@@ -93,6 +110,7 @@ pub fn party_found(
     spec: Spec,
     secret_bound: bool,
 ) -> Result<String> {
+    spec.check_norm_limits()?;
     let (setup, key) = Setup::fresh(spec)?;
     let key = setup.spec.has_dealer().then_some(key);
     logged(config, "found", None, |config| {

@@ -78,7 +78,7 @@ pub fn authorise(node: &Node, caller: &Caller, operation: &Operation) -> Result<
         Op::Begin { .. } | Op::Enroll { .. } => {
             (&[Enrol, Import, Admin], "to change the gallery".into())
         }
-        Op::SetBound { .. } => (&[Admin], "to change the bound".into()),
+        Op::Amend { .. } | Op::TestNorms { .. } => (&[Admin], "to change the bound".into()),
         Op::Check | Op::Restage { .. } => (&[Admin], "to check or refresh".into()),
     };
     require(node, caller, any_of, &why).map(drop)

@@ -149,12 +149,18 @@ async fn sealed(State(node): State<Arc<Node>>, posted: Posted) -> Result<Respons
     let (gallery, request) = (node.gallery()?, wire::parse_nonce(&posted.last_segment)?);
     let Sealed { id, envelope } = posted.json()?;
     IdFault::check(&id)?;
+    // The size of a share follows from the norm limits, which may have been tightened.
+    let mut setup = gallery.setup.clone();
+    if setup.spec.encoding().norm_limit.is_some() {
+        let (_reading, node) = (gallery.reading().await, node.clone());
+        setup.spec = super::blocking(move || node.gallery()?.server.spec()).await?;
+    }
     let open = || {
         // A retry of a request that was let in before has had its challenge.
         let was_charged = || gallery.ledger.was_charged(request, posted.content(), posted.time);
         let is_retry = was_charged()?;
         let envelope = BASE64_STANDARD.decode(envelope).unwrap_or_default();
-        let (nonce, share) = gallery.seal_key.open(&gallery.setup, gallery.side, &id, &envelope)?;
+        let (nonce, share) = gallery.seal_key.open(&setup, gallery.side, &id, &envelope)?;
         // Its first sending may have been charged just now.
         if !is_retry
             && let Err(error) = gallery.challenges.answer(client, &id, nonce, request)

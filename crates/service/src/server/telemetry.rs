@@ -143,7 +143,8 @@ impl Event {
             Operation::Enroll { staged, .. } => ("enroll", Some(*staged), None),
             Operation::Remove { ids, .. } => ("remove", Some(ids.len() as u64), None),
             Operation::Settle { .. } => ("settle", None, None),
-            Operation::SetBound { .. } => ("bound", None, None),
+            Operation::Amend { .. } => ("bound", None, None),
+            Operation::TestNorms { .. } => ("test-norms", None, None),
         };
         let mut event = Self::new(node, &call.caller, operation, id);
         (event.request, event.count) = (Some(call.request), count);

@@ -16,17 +16,17 @@ macro_rules! variants {
 
 mod gallery {
     use veilmatch::{
-        Bound, Client, Comparison, Compute, Cost, Costs, Encoding, Enrollment, Entry, Error,
-        ErrorKind, Existing, FORMAT_VERSION, Gallery, IdFault, Identified, IrisRule, MAX_DIM,
-        MAX_ID_BYTES, MAX_MAHALANOBIS_DIM, Metric, Precision, Query, Result, Reveal, Security,
-        Spec, SpecBuilder, Summary, Usage, Verified, create, in_memory, open,
+        Amendment, Bound, Centring, Client, Comparison, Compute, Cost, Costs, Encoding, Enrollment,
+        Entry, Error, ErrorKind, Existing, FORMAT_VERSION, Gallery, IdFault, Identified, IrisRule,
+        MAX_DIM, MAX_ID_BYTES, MAX_MAHALANOBIS_DIM, Metric, Precision, Query, Result, Reveal,
+        Security, Spec, SpecBuilder, Summary, Usage, Verified, create, in_memory, open,
         reference::{best, decide},
     };
 
     fn names(gallery: &Gallery, mut enrollment: Enrollment, spec: SpecBuilder, rows: &[f32]) {
         functions! {
             Bound: min_similarity max_distance;
-            Client: begin check clear_up connect current_spec ids refresh set_bound spec summary;
+            Client: begin check clear_up connect current_spec ids refresh spec summary;
             Comparison: name;
             Compute: configure current;
             Enrollment: commit trusted;
@@ -38,11 +38,14 @@ mod gallery {
             Reveal: ALL name;
             Spec: builder dim encoding gallery_size has_dealer has_secret_bound iris max_distance
                 max_norm metric min_norm min_similarity model precision security whitening
-                with_bound;
-            SpecBuilder: build dealer precision security;
+                with_bound amended capacity check_norm_limits for_search for_verification
+                verification_threshold;
+            SpecBuilder: build dealer precision schedule security;
         }
         fields! {
+            Amendment: bound verification_threshold min_norm max_norm;
             Bound: min_similarity max_distance gallery_size;
+            Centring: centre thresholds;
             Compute: threads;
             Cost: online offline;
             Costs: client server_a server_b dealer;
@@ -72,6 +75,8 @@ mod gallery {
         let _ = (gallery.identify(rows), gallery.identify_many(rows, query));
         let _ = (gallery.verify("alice", rows), gallery.contains(ids), gallery.prepare(1, query));
         let _ = (enrollment.add(ids, rows), enrollment.add_unique(ids, rows));
+        let _ = gallery.set_bound(Bound::min_similarity(0.9));
+        let spec = spec.verification_threshold(0.8).centring(None);
         let spec = spec.min_similarity(0.9).max_distance(1.0).min_norm(1.0).max_norm(2.0);
         let _ = spec.whitening(None).gallery_size(1).model(None).min_overlap(1).max_shift(1);
         let _ = Error::new(ErrorKind::Usage, "");

@@ -1,10 +1,10 @@
-//! Conversations that were recorded in version 1 of the wire formats, against today's parties.
+//! Test vectors: recorded conversations of this wire version, replayed against the parties.
 //!
 //! Where a party draws no randomness of its own, it must send the recorded bytes. Elsewhere it must
 //! accept them, and send messages of the same kinds and sizes. A change that fails here would break
 //! parties of different releases that share a version number, and so needs a new one.
 //!
-//! With `VEILMATCH_RECORD` set, a missing recording is made. None is ever replaced.
+//! With `VEILMATCH_RECORD` set, a missing recording is made. Delete them all for a new version.
 
 mod arithmetic;
 mod gallery;
@@ -22,7 +22,7 @@ use veilmatch_base::format::Format;
 
 /// A line is a frame's head and its body in hex. A body of noise stands as `#` and its length.
 fn recording(name: &str, make: impl FnOnce() -> Vec<Frame>) -> Vec<Frame> {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/frozen/wire-1");
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/simulator/vectors/recorded");
     let path = folder.join(format!("{name}.txt"));
     if !path.exists() && env::var_os("VEILMATCH_RECORD").is_some() {
         let line = |Frame { head, body }: Frame| match body.iter().any(|&byte| byte != 0) {
