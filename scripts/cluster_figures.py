@@ -27,7 +27,9 @@ from veilmatch._text import byte_size
 from veilmatch._trial import PARTIES, free_addresses
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
-clusters, deployments, postgres = map(import_module, ["clusters", "deployment", "postgres"])
+clusters, deployments, postgres = (
+    import_module(f"support.{name}") for name in ("clusters", "deployment", "postgres")
+)
 
 DIM = 512
 SERVERS = PARTIES[:2]

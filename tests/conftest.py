@@ -1,14 +1,14 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
+import numpy as np
 import pytest
 
-from postgres import find_programs, running_postgres
-from stores import InPostgres, InSqlite
+from support import ROOT
+from support.postgres import find_programs, running_postgres
+from support.stores import InPostgres, InSqlite
 
-ROOT = Path(__file__).resolve().parent.parent
 DATA = ROOT / os.environ.get("VEILMATCH_DATA", "../shared/data")
 
 
@@ -18,6 +18,12 @@ def data():
     if not DATA.is_dir():
         pytest.skip(f"no test data at {DATA}; set VEILMATCH_DATA to its folder")
     return DATA.resolve()
+
+
+@pytest.fixture(scope="module")
+def lfw(data):
+    with np.load(data / "face_lfw" / "lfw_dlib.npz") as archive:
+        return dict(archive)
 
 
 @pytest.fixture(scope="session", autouse=True)
