@@ -7,8 +7,10 @@ use futures_lite::future::block_on;
 use futures_lite::{StreamExt, stream};
 use veilmatch::{ErrorKind, Sealer};
 use veilmatch_base::{Error, Frame, Nonce, Party, Route};
-use veilmatch_gallery::{Setup, Side, Verdict, split_probe};
-use veilmatch_service::insider::{self, Deployment, Outgoing, SealKey};
+use veilmatch_gallery::Verdict;
+use veilmatch_service::insider::{self, Deployment, Outgoing};
+use veilmatch_sharing::envelope::SealKey;
+use veilmatch_sharing::{Setup, Side, split_probe};
 
 use crate::files::Folder;
 use crate::gallery::{Kind, Scene, Step};

@@ -9,10 +9,10 @@ use serde::de::DeserializeOwned;
 use tempfile::TempDir;
 use veilmatch::{Existing, Metric, Sealer, Spec, gate, login};
 use veilmatch_base::format::CARD;
-use veilmatch_gallery::{Setup, share_bytes, split_probe};
 use veilmatch_gate::{Issuer, Protocol};
-use veilmatch_service::insider::{self, Address, Card, ClientFile, Config, Deployment};
-use veilmatch_service::insider::{Identity, SealKey};
+use veilmatch_service::insider::{self, Address, Card, ClientFile, Config, Deployment, Identity};
+use veilmatch_sharing::envelope::SealKey;
+use veilmatch_sharing::{Setup, share_bytes, split_probe};
 use veilmatch_store::Database;
 
 use crate::gallery::Kind;
@@ -158,8 +158,8 @@ fn setup(path: PathBuf) {
     let entry = spec.max_norm().map_or(1.0, |norm| 0.9 * norm / (spec.dim() as f64).sqrt());
     let vector = vec![entry; spec.dim()];
     let Ok(shares) = split_probe(&setup, &vector, b"") else { return };
-    if setup.note_key.is_some() == (spec.security() == veilmatch::Security::Malicious) {
-        assert_eq!(shares.map(|share| share.len()), share_bytes(spec));
+    if setup.sealing_key.is_some() == (spec.security() == veilmatch::Security::Malicious) {
+        assert_eq!(shares.map(|share| share.len()), share_bytes(&setup));
     }
     if let (Ok(gallery), true) = (veilmatch::in_memory(spec.clone()), spec.has_dealer()) {
         gallery.enroll(&["alice"], &vector, Existing::Refuse).unwrap();

@@ -7,8 +7,11 @@ use futures_lite::future::zip;
 use veilmatch::{Bound, Comparison, Existing, Metric, Precision, Query, Reveal, Security, Spec};
 use veilmatch_base::ids::Ids;
 use veilmatch_base::{Channel, Error, ErrorKind, Frame, Nonce, Result};
-use veilmatch_gallery::{Access, Change, Client, Dealer, Reading, Records, Run, Server};
-use veilmatch_gallery::{ServerKey, Setup, Shard, Side, Standing, Store, Transport, Workers};
+use veilmatch_gallery::{
+    Access, Change, Client, CommitState, Dealer, Reading, Records, Run, Server, ServerKey, Shard,
+    Store, Transport, Workers,
+};
+use veilmatch_sharing::{Setup, Side};
 use veilmatch_store::ServerStore;
 
 use crate::input::Input;
@@ -282,7 +285,7 @@ macro_rules! delegate {
 
 impl Store for Shared {
     delegate! {
-        standing() -> Result<Standing>;
+        commit_state() -> Result<CommitState>;
         runs() -> Result<Vec<Run>>;
         ids_from(first_slot: u64) -> Result<Ids>;
         slots_of(ids: &[&str]) -> Result<Vec<Vec<u64>>>;

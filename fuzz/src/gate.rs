@@ -10,10 +10,12 @@ use veilmatch_gate::circuit::Choosing;
 use veilmatch_gate::messages::{self, Greeting, Hello, Show, Shown, Welcome, is, read, write};
 use veilmatch_gate::paillier::{self, SecretKey};
 use veilmatch_gate::proof::{self, Application, Context};
-use veilmatch_gate::{Credential, Decision, Device, Issuer, Pass, Protocol, SigningKey};
-use veilmatch_gate::{Standing, Terminal, Wire};
-use veilmatch_service::insider::{Ask, Desk, Identity, Order, Redeem, Redeemed};
-use veilmatch_service::insider::{Refresh, Refreshed};
+use veilmatch_gate::{
+    Credential, Decision, Device, Issuer, Pass, Protocol, SigningKey, Standing, Terminal, Wire,
+};
+use veilmatch_service::insider::{
+    Ask, Desk, Identity, Order, Redeem, Redeemed, Refresh, Refreshed,
+};
 use veilmatch_template::squared_norm;
 
 use crate::files::Folder;

@@ -9,7 +9,7 @@ use veilmatch::Result;
 use veilmatch::mpc::conditional::{Connective, Inputs, Question};
 use veilmatch::mpc::{Factors, Matrix, Seat, Session, Shape, Source, Word, deal};
 use veilmatch_base::{Nonce, Party};
-use veilmatch_gallery::Side;
+use veilmatch_sharing::Side;
 
 use crate::gallery::Kind;
 use crate::input::Input;

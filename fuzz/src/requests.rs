@@ -3,8 +3,8 @@
 use veilmatch::{Comparison, Existing, Query, Reveal};
 use veilmatch_base::ids::Ids;
 use veilmatch_base::{Nonce, Seed};
-use veilmatch_gallery::insider::{Shares, split, split_trusted};
 use veilmatch_gallery::{Known, Operation};
+use veilmatch_sharing::{Shares, split, split_trusted};
 
 use crate::gallery::{Kind, Scene, Step};
 use crate::input::{Input, encode};
@@ -62,14 +62,14 @@ fn scripts(kind: Kind) -> Vec<Vec<Request>> {
 
     let mut scripts = vec![
         vec![bare(Operation::Summary), bare(Operation::Check)],
-        vec![bare(Operation::Roster(known)), bare(Operation::Contains(ids("bob")))],
+        vec![bare(Operation::Ids(known)), bare(Operation::Contains(ids("bob")))],
         vec![bare(prepare), identify(Query::default())],
         vec![identify(Query::default().comparison(Comparison::Lean))],
         vec![proven(Operation::Verify { id: "bob".into() })],
         vec![
             bare(Operation::Begin { change }),
             proven(stage("dave", false)),
-            proven(Operation::Screen { change, staged: 1, ids: ids("eve"), spare: true }),
+            proven(Operation::Deduplicate { change, staged: 1, ids: ids("eve"), spare: true }),
             enroll(1, Existing::Refuse),
         ],
         vec![
@@ -79,7 +79,7 @@ fn scripts(kind: Kind) -> Vec<Vec<Request>> {
         vec![bare(Operation::Restage { change }), enroll(4, Existing::Replace)],
         vec![
             bare(Operation::Remove { change, ids: ids("bob") }),
-            bare(Operation::Settle { change }),
+            bare(Operation::Recover { change }),
         ],
         vec![
             bare(Operation::Amend { change, amendment: kind.bound().into() }),

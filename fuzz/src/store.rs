@@ -9,7 +9,8 @@ use rusqlite::{Connection, params_from_iter};
 use serde::{Deserialize, Serialize};
 use veilmatch_base::format::CATALOGUE;
 use veilmatch_base::{Nonce, Result};
-use veilmatch_gallery::{Change, Setup, Side, State, Store};
+use veilmatch_gallery::{Change, State, Store};
+use veilmatch_sharing::{Setup, Side};
 use veilmatch_store::{Manifest, ServerStore};
 
 use crate::files::Folder;

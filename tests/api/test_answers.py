@@ -69,7 +69,7 @@ def test_json_has_only_the_fields_of_the_answer(cli, path, tmp_path, reveal, com
 )
 def test_text_has_only_the_answer(cli, tmp_path, reveal, told):
     on_a_line(tmp_path / "g").close()
-    np.save(tmp_path / "p.npy", [[5], [8]])
+    np.save(tmp_path / "p.npy", [[15], [18]])
     done = cli("identify", "g", "p.npy", "--reveal", reveal, cwd=tmp_path)
     assert (done.returncode, done.stdout) == (0, f"p.npy:0: {told}\np.npy:1: no match\n")
 

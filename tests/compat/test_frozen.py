@@ -44,6 +44,9 @@ class Facts:
 
     def assert_spec(self, spec, *unknown):
         expected = self.spec | dict.fromkeys(unknown)
+        if expected.get("min_overlap") == spec.dim // 16:
+            # A default that let a sector of an iris pass for a stranger holds for no gallery.
+            expected["min_overlap"] = spec.dim // 4
         assert {name: getattr(spec, name) for name in expected} == expected
 
     def assert_answers(self, gallery):

@@ -74,7 +74,7 @@ def test_sealed_decisions_equal_the_oracle(tmp_path, metric, ring_bits):
 
 
 def test_the_test_vector_follows_from_the_manual():
-    path = ROOT / "crates/service/tests/sealed-probe-v1.json"
+    path = ROOT / "crates/sharing/tests/sealed-probe-v1.json"
     vector = json.loads(path.read_text())
     spec = veilmatch.Spec(dim=3, metric="cosine", min_similarity=0.9)
     witness = Witness.of(spec, reference.quantize(spec, vector["probe"])[0])

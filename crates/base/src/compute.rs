@@ -1,7 +1,8 @@
 //! Which kernels run, and on how many threads.
 
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::{env, thread};
 
 use veilmatch_kernels::Backend;

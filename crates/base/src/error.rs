@@ -1,8 +1,7 @@
 //! One error type, so that a failure reads the same on both sides of a link.
 
-use std::fmt;
-use std::io;
 use std::path::Path;
+use std::{fmt, io};
 
 use serde::{Deserialize, Serialize};
 

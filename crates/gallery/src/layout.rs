@@ -98,7 +98,12 @@ impl Layout {
         Some(self.ends[index] - (run.slots().end - slot) as usize)
     }
 
-    /// The runs that make up `rows`, cut to at most `max_len`, each with its place in `rows`.
+    /// The runs that make up `rows`.
+    pub fn runs_of(&self, rows: Range<usize>) -> Vec<Run> {
+        self.tiles(rows, usize::MAX).map(|(_, run)| run).collect()
+    }
+
+    /// The same, cut to at most `max_len`, each with its place in `rows`.
     pub fn tiles(&self, rows: Range<usize>, max_len: usize) -> impl Iterator<Item = (usize, Run)> {
         let mut row = rows.start;
         std::iter::from_fn(move || {
@@ -110,4 +115,18 @@ impl Layout {
             Some((place, run.part(first_slot..first_slot + len as u64)))
         })
     }
+}
+
+/// `range` in pieces of `len`.
+pub fn pieces(range: Range<usize>, len: usize) -> impl Iterator<Item = Range<usize>> {
+    range.clone().step_by(len).map(move |start| start..range.end.min(start + len))
+}
+
+/// The runs, cut at every multiple of `len` slots.
+pub fn cut(runs: &[Run], len: u64) -> impl Iterator<Item = Run> {
+    runs.iter().flat_map(move |run| {
+        let Range { start, end } = run.slots();
+        (start / len..end.div_ceil(len))
+            .map(move |piece| run.part(start.max(piece * len)..end.min((piece + 1) * len)))
+    })
 }

@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use veilmatch_base::codec::{Digest, digest};
 use veilmatch_base::{Result, Secret, ensure};
-use veilmatch_mpc::gates::guard::Number;
+use veilmatch_mpc::gates::authenticated::Number;
 use veilmatch_mpc::gates::{Gates, bit};
-use veilmatch_mpc::share;
+use veilmatch_sharing::share;
 
 /// It holds nothing for an id with one row.
 #[derive(Default)]

@@ -9,16 +9,15 @@ use bytes::Bytes;
 use veilmatch_base::{Compute, Frame, Result, Secret, ensure, wire};
 use veilmatch_kernels::Word;
 use veilmatch_os::cpu_time;
+use veilmatch_sharing::{DealerKey, Setup, Shape, Side, in_ring};
 
-use crate::layout::Layout;
-use crate::record::RecordFormat;
-use crate::setup::in_ring;
-use crate::shape::Shape;
-use crate::shards::{Report, Task, frame};
-use crate::sweep::{self, Sink};
-use crate::{Dealer, DealerKey, Reading, Records, Run, Setup, Shelf, Side, Store};
+use crate::layout::{Layout, Run};
+use crate::protocol::dealt::Skews;
+use crate::scan::workers::{Report, Task, frame};
+use crate::scan::{self, RecordCache, RecordFormat, Sink};
+use crate::storage::{Reading, Records, Store};
 
-/// The most products in one task. A party's stretches stay far below it.
+/// The most products in one task. A party's batches stay far below it.
 const MAX_PRODUCT_BYTES: usize = 1 << 30;
 
 /// A worker. It is trusted with all that its party knows.
@@ -30,26 +29,26 @@ pub struct Shard {
 enum Rows {
     Records(Holder),
     /// They are expanded for each pass, so nothing is held.
-    Skews(Box<Dealer>),
+    Skews(Box<Skews>),
 }
 
 struct Holder {
     format: RecordFormat,
     store: Box<dyn Store>,
-    shelf: Shelf,
+    cache: RecordCache,
 }
 
 impl Shard {
     /// A worker of a server, which only reads `store`.
     pub fn of_server(setup: Setup, side: Side, store: Box<dyn Store>) -> Self {
         let format = RecordFormat::new(&setup, side);
-        let shelf = Shelf::new(format.record_bytes());
-        Self { setup, rows: Rows::Records(Holder { format, store, shelf }) }
+        let cache = RecordCache::new(format.record_bytes());
+        Self { setup, rows: Rows::Records(Holder { format, store, cache }) }
     }
 
     /// A worker of the dealer.
     pub fn of_dealer(setup: Setup, key: DealerKey) -> Result<Self> {
-        Ok(Self { rows: Rows::Skews(Box::new(Dealer::new(setup.clone(), key)?)), setup })
+        Ok(Self { rows: Rows::Skews(Box::new(Skews::new(&setup, key)?)), setup })
     }
 
     /// Does a task that came through [`crate::Workers`].
@@ -59,14 +58,14 @@ impl Shard {
         match (wire::read_whole(&task.head, &[], "its party", "a worker")?, &self.rows) {
             (Task::Hold(runs), Rows::Records(holder)) => {
                 let layout = Layout::new(runs)?;
-                holder.shelf.keep(layout.runs());
+                holder.cache.keep(layout.runs());
                 holder.records(layout.runs())?;
-                held_bytes = holder.shelf.bytes();
+                held_bytes = holder.cache.bytes();
             }
             (Task::Hold(_), Rows::Skews(_)) => {}
             (Task::Multiply { runs, less_norms }, _) => {
                 let layout = Layout::new(runs)?;
-                products = in_ring!(self.setup.spec, W => {
+                products = in_ring!(self.setup.spec.encoding().ring, W => {
                     self.multiply::<W>(&layout, less_norms, &task.body)?
                 });
             }
@@ -78,14 +77,14 @@ impl Shard {
     /// Drops any records that are not among these, and loads none.
     pub fn keep(&self, runs: Vec<Run>) -> Result<()> {
         if let Rows::Records(holder) = &self.rows {
-            holder.shelf.keep(Layout::new(runs)?.runs());
+            holder.cache.keep(Layout::new(runs)?.runs());
         }
         Ok(())
     }
 
     /// The size of the records that it holds.
     pub fn held_bytes(&self) -> u64 {
-        if let Rows::Records(holder) = &self.rows { holder.shelf.bytes() } else { 0 }
+        if let Rows::Records(holder) = &self.rows { holder.cache.bytes() } else { 0 }
     }
 
     fn multiply<W: Word>(&self, layout: &Layout, less_norms: bool, probes: &[u8]) -> Result<Bytes> {
@@ -110,12 +109,12 @@ impl Shard {
                     holder.format.scan(store, (layout, &records), rows, less_norms, sink)
                 };
                 // Damage to the copy is mended by loading it again.
-                sweep::multiply(compute, shape, 0..rows, vectors, outputs, scan)
-                    .inspect_err(|_| holder.shelf.forget(layout.runs()))?;
+                scan::multiply(compute, shape, 0..rows, vectors, outputs, scan)
+                    .inspect_err(|_| holder.cache.forget(layout.runs()))?;
             }
-            Rows::Skews(dealer) => {
-                let excess = |rows, sink: &mut Sink<W>| dealer.excess(layout, rows, sink);
-                sweep::multiply(compute, shape, 0..rows, vectors, outputs, excess)?;
+            Rows::Skews(skews) => {
+                let scan = |rows, sink: &mut Sink<W>| skews.scan(layout, rows, sink);
+                scan::multiply(compute, shape, 0..rows, vectors, outputs, scan)?;
             }
         }
         Ok(products.into())
@@ -124,6 +123,6 @@ impl Shard {
 
 impl Holder {
     fn records(&self, runs: &[Run]) -> Result<Records> {
-        self.shelf.records(runs, |missing| self.store.records(missing, Reading::Pick))
+        self.cache.records(runs, |missing| self.store.records(missing, Reading::Pick))
     }
 }

@@ -7,11 +7,9 @@ use serde::{Deserialize, Serialize};
 use veilmatch_base::codec::Digest;
 use veilmatch_base::ids::Ids;
 use veilmatch_base::{Nonce, Result, ensure};
-
 use veilmatch_template::Amendment;
 
-use crate::Run;
-use crate::layout::MAX_SLOTS;
+use crate::layout::{MAX_SLOTS, Run};
 
 /// One version of a gallery. Servers that are in step have equal states.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -20,7 +18,6 @@ pub struct State {
     pub version: u64,
     /// A hash of all of them.
     pub history: Digest,
-
     /// The slot that the next template gets.
     pub next_slot: u64,
     /// How many templates there are.
@@ -52,9 +49,10 @@ pub struct Change {
     pub removed: Vec<Range<u64>>,
 }
 
-/// A server's committed state, and the one that it has promised to move to if asked.
+/// Where a server stands in a two-phase commit: its committed state, and the one that it has
+/// promised to move to if asked.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Standing {
+pub struct CommitState {
     /// What reads see.
     pub committed: State,
     /// What [`Store::commit`] would make of it.
@@ -65,7 +63,7 @@ pub struct Standing {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reading {
     /// Most of the gallery, again and again.
-    Sweep,
+    Scan,
     /// A few records, and nothing around them.
     Pick,
 }
@@ -94,7 +92,7 @@ impl Records {
 pub trait Store: Send + Sync {
     /// Where this server stands.
     #[doc(hidden)]
-    fn standing(&self) -> Result<Standing>;
+    fn commit_state(&self) -> Result<CommitState>;
     /// Every template, in slot order.
     #[doc(hidden)]
     fn runs(&self) -> Result<Vec<Run>>;
@@ -141,7 +139,7 @@ pub trait Store: Send + Sync {
 }
 
 /// The servers' catalogues hold the same, so each is the check on the other.
-pub(crate) fn check_agreement(same: bool) -> Result<()> {
+pub fn check_agreement(same: bool) -> Result<()> {
     ensure!(
         same,
         Corrupt,

@@ -9,8 +9,7 @@
 //! whole side follows from one seed, so the provider can garble and hand the seed to a terminal.
 
 use subtle::ConstantTimeEq;
-use veilmatch_base::codec;
-use veilmatch_base::{Compute, Result, Secret, Seed, bail, ensure};
+use veilmatch_base::{Compute, Result, Secret, Seed, bail, codec, ensure};
 use veilmatch_ot::base::{self, POINT_BYTES};
 
 use crate::Terms;

@@ -14,8 +14,10 @@ use veilmatch_template::Entry;
 use zeroize::Zeroizing;
 
 use crate::circuit::{Choosing, Circuit, Evaluation};
-use crate::messages::{self, Challenge, Greeting, Hello, Offer, Opened, Ready, Show, Shown};
-use crate::messages::{Verdict, Welcome, is, write};
+use crate::messages::{
+    self, Challenge, Greeting, Hello, Offer, Opened, Ready, Show, Shown, Verdict, Welcome, is,
+    write,
+};
 use crate::paillier::SecretKey;
 use crate::proof::{self, Application, Context};
 use crate::{Credential, Pass, Protocol, Signed, SigningKey, Terms};

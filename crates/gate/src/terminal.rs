@@ -5,14 +5,16 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use veilmatch_base::codec::Digest;
-use veilmatch_base::{Compute, Cost, Error, ErrorKind, Meter, Nonce, Phase, Result, Seed};
-use veilmatch_base::{bail, ensure, ids};
+use veilmatch_base::{
+    Compute, Cost, Error, ErrorKind, Meter, Nonce, Phase, Result, Seed, bail, ensure, ids,
+};
 use veilmatch_bignum::Int;
 use veilmatch_os::Process;
 
 use crate::circuit::{Dealing, Garbling};
-use crate::messages::{self, Challenge, Hello, Opened, Ready, Show, Shown, Verdict, Welcome};
-use crate::messages::{read, read_with, write};
+use crate::messages::{
+    self, Challenge, Hello, Opened, Ready, Show, Shown, Verdict, Welcome, read, read_with, write,
+};
 use crate::packing::{Blinding, Cloak, Packed};
 use crate::paillier::{self, PublicKey};
 use crate::{Protocol, Standing, Terms, Wire};

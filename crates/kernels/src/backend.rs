@@ -1,8 +1,9 @@
 //! The one place that chooses an instruction set.
 
+use crate::simd::Job;
 #[cfg(target_arch = "aarch64")]
 use crate::simd::neon::Neon;
-use crate::simd::{Job, portable::Portable};
+use crate::simd::portable::Portable;
 #[cfg(target_arch = "x86_64")]
 use crate::simd::{aesni::AesNi, avx2::Avx2};
 

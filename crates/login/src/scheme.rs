@@ -4,10 +4,9 @@ use std::sync::OnceLock;
 
 use veilmatch_base::Result;
 
-use crate::Realm;
 use crate::commit::Multiples;
 use crate::curve::{G1Affine, G2Affine, Point, tabulate};
-use crate::proof;
+use crate::{Realm, proof};
 
 /// What both parties compute with.
 pub struct Scheme {

@@ -1,14 +1,9 @@
-//! Building blocks for two servers and a dealer: seeds, additive shares, and gates on them.
+//! Circuits for two servers and a dealer, on additive shares.
 //!
 //! This crate is internal to `veilmatch`, and any release may change it.
 
 pub mod conditional;
 pub mod gates;
-pub mod proof;
-pub mod share;
 mod sign;
-pub mod wide;
 
-pub use share::Side;
 pub use sign::SignGate;
-pub use veilmatch_base::Seed;

@@ -14,10 +14,9 @@
 //! sent is the same for both servers: the trees' corrections, `sign(r)` under a pad from each seed,
 //! and the key of the hash.
 
-use veilmatch_base::{Secret, random};
+use veilmatch_base::{Secret, Seed, random};
 use veilmatch_kernels::{Backend, CONTROL_BIT, Dpf, Word};
-
-use crate::{Seed, Side};
+use veilmatch_sharing::Side;
 
 /// Gates for a batch of values.
 ///
@@ -72,7 +71,7 @@ impl SignGate {
 
     /// A server's first part: masks its shares, which may then be opened.
     pub fn mask<W: Word>(self, seed: &Seed, shares: &mut [W]) {
-        crate::share::add(shares, &self.expand(seed, Stream::Masks, shares.len()));
+        veilmatch_sharing::share::add(shares, &self.expand(seed, Stream::Masks, shares.len()));
     }
 
     /// A server's second part: from both servers' masked shares, as bytes, its share of each

@@ -8,8 +8,8 @@ use futures_lite::future::{block_on, zip};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use veilmatch_base::{Channel, ErrorKind, Frame, Nonce, Party, Result};
-use veilmatch_mpc::Side;
 use veilmatch_mpc::conditional::{Connective, Inputs, Question};
+use veilmatch_sharing::Side;
 
 const INSTANCES: usize = 40;
 /// The bytes of a share in the ring, and of a released key.
@@ -69,7 +69,7 @@ fn cosine(dim: usize, (numerator, denominator): (i64, u64)) -> Question {
     Question::cosine(dim, numerator, denominator).unwrap().malicious(INSTANCES as u32).unwrap()
 }
 
-/// The dot product, and by how much its square is past the bound's.
+/// The dot product, and by how much its square is past the threshold's.
 fn margins(x: &[i64], y: &[i64], (p, q): (i64, u64)) -> (i128, i128) {
     let dot = |x: &[i64], y: &[i64]| x.iter().zip(y).map(|(&x, &y)| i128::from(x * y)).sum();
     let (u, p, q): (i128, i128, i128) = (dot(x, y), p.into(), q.into());
@@ -89,7 +89,7 @@ fn check_cosine(x: &[i64], y: &[i64], bound: (i64, u64)) -> bool {
 
 /// Adds to the share in the ring at this index.
 fn add(body: &mut [u8], index: usize, error: i128) {
-    use veilmatch_mpc::wide::Limbs;
+    use veilmatch_sharing::wide::Limbs;
     let share = &mut body[WIDE * index..][..WIDE];
     let sum = bytemuck::pod_read_unaligned::<[u64; 3]>(share).plus(Limbs::wrap(error));
     share.copy_from_slice(bytemuck::bytes_of(&sum));
@@ -290,7 +290,7 @@ fn every_byte_of_an_opened_value_is_uniform_whatever_its_sign() {
         let question = Question::conditional(Connective::And, LEN, 64).unwrap();
         let mut opened = vec![[0u64; 3]; LEN];
         tapped(question, Inputs::Conditional(&[true; LEN], &[value; LEN]), |place, body| {
-            use veilmatch_mpc::wide::Limbs;
+            use veilmatch_sharing::wide::Limbs;
             for (sum, share) in opened.iter_mut().zip(body.chunks(WIDE)) {
                 if is_between_servers(place) {
                     *sum = sum.plus(bytemuck::pod_read_unaligned(share));

@@ -7,11 +7,12 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use serde::{Deserialize, Serialize};
 use veilmatch_base::{
-    Channel, Compute, ErrorKind, Link, Message, Meter, Nonce, Phase, Result, Route, Secret, Usage,
+    Channel, Compute, ErrorKind, Link, Message, Meter, Nonce, Phase, Result, Route, Secret, Seed,
+    Usage,
 };
 use veilmatch_kernels::{Backend, Word};
 use veilmatch_mpc::gates::*;
-use veilmatch_mpc::{Seed, Side, share};
+use veilmatch_sharing::{Side, share};
 
 const COMPARISONS: [Comparison; 2] = [Comparison::OneRound, Comparison::Lean];
 
@@ -56,24 +57,24 @@ struct Run {
     dealt: usize,
 }
 
-/// `alter` may change B's tape.
+/// `alter` may change B's correlations.
 fn evaluate<W: Word>(
     circuit: Circuit,
     comparison: Comparison,
     shares: &[Vec<W>; 3],
     bits: u32,
-    alter: fn(&mut Tape),
+    alter: fn(&mut Correlations),
 ) -> Result<Run> {
     let (lane, seeds) = (lane(comparison), [Seed::fresh(), Seed::fresh()]);
     let mut dealer = Gates::dealer(lane, seeds.each_ref(), 0);
     straight_through(run(&mut dealer, circuit, &shares[2], bits))?;
-    let mut tape = dealer.finish()?;
+    let mut correlations = dealer.finish()?;
     let (of_a, dealt) = (
-        Tape { keys: tape.keys.clone(), ..Tape::default() },
-        tape.keys.len() + tape.corrections.len(),
+        Correlations { keys: correlations.keys.clone(), ..Correlations::default() },
+        correlations.keys.len() + correlations.corrections.len(),
     );
-    alter(&mut tape);
-    Ok(Run { dealt, ..run_tapes(circuit, lane, &seeds, [of_a, tape], shares, bits)? })
+    alter(&mut correlations);
+    Ok(Run { dealt, ..run_tapes(circuit, lane, &seeds, [of_a, correlations], shares, bits)? })
 }
 
 /// Runs both servers, and counts what each spends.
@@ -96,12 +97,12 @@ fn run_tapes<W: Word>(
     circuit: Circuit,
     lane: Lane,
     seeds: &[Seed; 2],
-    tapes: [Tape; 2],
+    made: [Correlations; 2],
     shares: &[Vec<W>; 3],
     bits: u32,
 ) -> Result<Run> {
-    let [(a, _), (b, usage)] = both(tapes, async |side, peer, tape| {
-        let (mut gates, mailbox) = Gates::server(lane, side, &seeds[side as usize], tape);
+    let [(a, _), (b, usage)] = both(made, async |side, peer, correlations| {
+        let (mut gates, mailbox) = Gates::server(lane, side, &seeds[side as usize], correlations);
         let circuit = async move {
             let output = run(&mut gates, circuit, &shares[side as usize], bits).await?;
             gates.finish().map(|_| output)
@@ -115,10 +116,11 @@ fn lane(comparison: Comparison) -> Lane {
     Lane { backend: Backend::best(), comparison, number: 3 }
 }
 
-fn start_dealings() -> [Dealing; 2] {
-    let start =
-        async |side, peer: &mut Link<'_>, ()| Dealing::start(peer, side, Backend::best()).await;
-    both([(); 2], start).unwrap().map(|(dealing, _)| dealing)
+fn start_dealings() -> [OtPreprocessing; 2] {
+    let start = async |side, peer: &mut Link<'_>, ()| {
+        OtPreprocessing::start(peer, side, Backend::best()).await
+    };
+    both([(); 2], start).unwrap().map(|(transfers, _)| transfers)
 }
 
 fn record<W: Word>(circuit: Circuit, len: usize, bits: u32) -> Demand {
@@ -127,21 +129,21 @@ fn record<W: Word>(circuit: Circuit, len: usize, bits: u32) -> Demand {
     gates.into_demand()
 }
 
-/// Each server's tapes for its own demands, from a pair of dealings that lasts as long as the test.
-fn deal(demands: [&[Demand]; 2]) -> Result<[(Vec<Tape>, Usage); 2]> {
-    thread_local!(static DEALINGS: RefCell<[Dealing; 2]> = RefCell::new(start_dealings()));
-    DEALINGS.with_borrow_mut(|dealings| {
-        both(dealings.each_mut(), async |side, peer, dealing| {
-            dealing.deal(peer, demands[side as usize]).await
+/// Each server's correlations for its own demands, from oblivious transfers that last as long as the test.
+fn deal(demands: [&[Demand]; 2]) -> Result<[(Vec<Correlations>, Usage); 2]> {
+    thread_local!(static DEALINGS: RefCell<[OtPreprocessing; 2]> = RefCell::new(start_dealings()));
+    DEALINGS.with_borrow_mut(|transfers| {
+        both(transfers.each_mut(), async |side, peer, transfers| {
+            transfers.make(peer, demands[side as usize]).await
         })
     })
 }
 
-fn own_tapes<W: Word>(circuit: Circuit, len: usize, bits: u32) -> [Tape; 2] {
+fn own_tapes<W: Word>(circuit: Circuit, len: usize, bits: u32) -> [Correlations; 2] {
     let demands = [record::<W>(circuit, len, bits)];
-    deal([&demands; 2]).unwrap().map(|(mut tapes, _)| {
-        assert_eq!(tapes[0].size(), demands[0].tape_bytes());
-        tapes.remove(0)
+    deal([&demands; 2]).unwrap().map(|(mut made, _)| {
+        assert_eq!(made[0].size(), demands[0].bytes());
+        made.remove(0)
     })
 }
 
@@ -149,9 +151,8 @@ fn evaluate_with_no_dealer<W: Word>(circuit: Circuit, shares: &[Vec<W>; 3], bits
     let mut shares = shares.clone();
     let [_, of_b, of_dealer] = &mut shares;
     share::subtract(of_b, of_dealer);
-    let (tapes, seeds) =
-        (own_tapes::<W>(circuit, of_b.len(), bits), [Seed::fresh(), Seed::fresh()]);
-    run_tapes(circuit, lane(Comparison::Lean), &seeds, tapes, &shares, bits).unwrap()
+    let (made, seeds) = (own_tapes::<W>(circuit, of_b.len(), bits), [Seed::fresh(), Seed::fresh()]);
+    run_tapes(circuit, lane(Comparison::Lean), &seeds, made, &shares, bits).unwrap()
 }
 
 fn split<W: Word>(rng: &mut StdRng, values: &[i64]) -> [Vec<W>; 3] {
@@ -252,10 +253,12 @@ fn the_lean_comparison_takes_what_the_manual_says() {
 #[test]
 fn a_tape_of_the_wrong_length_is_an_error() {
     let shares = split::<u32>(&mut StdRng::seed_from_u64(4), &[1, -1, 0]);
-    let alterations: [fn(&mut Tape); 3] = [
-        |tape| tape.corrections.truncate(tape.corrections.len() - 1),
-        |tape| tape.corrections = [&tape.corrections[..], &[0]].concat().into(),
-        |tape| tape.keys = [&tape.keys[..], &[0]].concat().into(),
+    let alterations: [fn(&mut Correlations); 3] = [
+        |correlations| correlations.corrections.truncate(correlations.corrections.len() - 1),
+        |correlations| {
+            correlations.corrections = [&correlations.corrections[..], &[0]].concat().into()
+        },
+        |correlations| correlations.keys = [&correlations.keys[..], &[0]].concat().into(),
     ];
     for (comparison, alter) in
         COMPARISONS.into_iter().flat_map(|way| alterations.map(|alter| (way, alter)))
@@ -278,13 +281,13 @@ fn with_no_dealer_the_online_phase_is_the_same() {
 #[test]
 fn many_tapes_are_dealt_in_a_few_rounds_and_few_bytes() {
     let demands = vec![record::<u32>(Circuit::NonNegative, 8192, 32); 4];
-    let [(tapes, of_a), (_, of_b)] = deal([&demands; 2]).unwrap();
+    let [(made, of_a), (_, of_b)] = deal([&demands; 2]).unwrap();
     // A sends under 18 bytes a comparison, and the trees of three rounds of silent transfers. B
     // sends only what starts those.
     let most = 18 * 4 * 8192 + 3 * 2400 * 8 * 16;
     assert!(of_a.sent <= most && of_b.sent <= 1_400_000, "{of_a:?}, {of_b:?}");
     assert!(of_a.rounds <= 2 && of_b.rounds <= 2, "{of_a:?}, {of_b:?}");
-    assert_eq!(tapes.iter().map(Tape::size).collect::<Vec<_>>(), [155 * 8192 / 8; 4]);
+    assert_eq!(made.iter().map(Correlations::size).collect::<Vec<_>>(), [155 * 8192 / 8; 4]);
 }
 
 /// A mask that is constant, repeats or is the peer's too would open the input that it covers.
@@ -292,9 +295,9 @@ fn many_tapes_are_dealt_in_a_few_rounds_and_few_bytes() {
 fn tapes_made_with_no_dealer_have_nothing_in_common() {
     let mut seen = std::collections::HashSet::new();
     for circuit in [Circuit::Best, Circuit::Best, Circuit::Count] {
-        for tape in own_tapes::<u32>(circuit, 500, 32) {
-            let masks = tape.masks.unwrap();
-            let blocks = masks.chunks_exact(16).chain(tape.corrections.chunks_exact(16));
+        for correlations in own_tapes::<u32>(circuit, 500, 32) {
+            let masks = correlations.masks.unwrap();
+            let blocks = masks.chunks_exact(16).chain(correlations.corrections.chunks_exact(16));
             assert!(blocks.into_iter().all(|block| seen.insert(block.to_vec())));
             let ones: f64 = masks.iter().map(|byte| f64::from(byte.count_ones())).sum();
             let bits = 8. * masks.len() as f64;
@@ -314,9 +317,9 @@ fn with_no_dealer_other_circuits_and_the_one_round_comparison_are_errors() {
         (129, Comparison::Lean, ErrorKind::Protocol),
         (100, Comparison::OneRound, ErrorKind::Usage),
     ] {
-        let tapes = own_tapes::<u32>(Circuit::NonNegative, dealt_for, 32);
+        let made = own_tapes::<u32>(Circuit::NonNegative, dealt_for, 32);
         let seeds = [Seed::fresh(), Seed::fresh()];
-        let outcome = run_tapes(Circuit::NonNegative, lane(comparison), &seeds, tapes, &shares, 32);
+        let outcome = run_tapes(Circuit::NonNegative, lane(comparison), &seeds, made, &shares, 32);
         assert_eq!(outcome.err().map(|error| error.kind()), Some(kind));
     }
     let mut gates = Gates::recorder(lane(Comparison::OneRound));

@@ -2,8 +2,10 @@
 
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
+use veilmatch_base::Seed;
 use veilmatch_kernels::{Backend, Word};
-use veilmatch_mpc::{Seed, Side, SignGate};
+use veilmatch_mpc::SignGate;
+use veilmatch_sharing::Side;
 
 struct Run {
     keys: Vec<u8>,

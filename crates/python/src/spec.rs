@@ -8,6 +8,8 @@ use veilmatch::{Centring, Network, Precision, Reveal, Security, Step};
 
 use crate::convert::{Rows, count, detached, entries, with_entries};
 
+type CentringFields = (Vec<f64>, Vec<(f64, f64)>);
+
 #[pyclass(frozen, eq, module = "veilmatch._core")]
 #[derive(PartialEq)]
 pub struct Spec(pub veilmatch::Spec);
@@ -35,7 +37,7 @@ impl Spec {
         dealer: bool,
         verification_threshold: Option<f64>,
         schedule: Vec<Step>,
-        centring: Option<(Vec<f64>, Vec<(f64, f64)>)>,
+        centring: Option<CentringFields>,
         confirmed: bool,
     ) -> PyResult<Self> {
         let whitening = whitening.as_ref().map(|matrix| entries(matrix, count(dim))).transpose()?;

@@ -3,9 +3,8 @@
 //! A ciphertext's *phase* is its body less its mask times the key: the words, as fractions of the
 //! modulus, plus noise. A fresh mask is public randomness, so only its name is sent.
 
-use veilmatch_base::{Nonce, Secret};
+use veilmatch_base::{Nonce, Secret, Seed};
 use veilmatch_kernels::{Backend, Word};
-use veilmatch_mpc::Seed;
 
 use crate::ring::{Poly, Ring, fraction_of};
 

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use veilmatch_base::{Compute, Error, ErrorKind, Link, Message, Nonce, Result, Secret, ensure};
 use veilmatch_kernels::Word;
-use veilmatch_mpc::share;
+use veilmatch_sharing::share;
 
 use crate::cipher::{Ciphertext, Key, errors, mask, ternary};
 use crate::packing::{Packing, Shape};

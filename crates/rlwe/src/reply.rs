@@ -9,9 +9,8 @@
 //! | the mask's rounding to two bytes more than a word, times a key of degree 2^14 | 0.126 |
 //! | the body's rounding to one byte more than a word | 0.002 |
 
-use veilmatch_base::Secret;
+use veilmatch_base::{Secret, Seed};
 use veilmatch_kernels::{Backend, Word};
-use veilmatch_mpc::Seed;
 
 use crate::cipher::{Ciphertext, Key, errors, ternary};
 use crate::packing::Packing;

@@ -7,7 +7,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 use veilmatch_base::{Error, ErrorKind, Party, Result, bail, ensure};
-use veilmatch_gallery::{Setup, Side};
+use veilmatch_sharing::{Setup, Side};
 use veilmatch_store::{Database, Home};
 use veilmatch_template::Spec;
 

@@ -9,7 +9,7 @@ use rustls::pki_types::{CertificateDer, ServerName};
 use serde::{Deserialize, Serialize};
 use veilmatch_base::format::CARD;
 use veilmatch_base::{Error, Result, bail, codec, ensure};
-use veilmatch_gallery::Setup;
+use veilmatch_sharing::Setup;
 use veilmatch_template::Amendment;
 
 use crate::config::Role;

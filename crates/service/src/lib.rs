@@ -22,7 +22,6 @@ mod dialer;
 pub mod direct;
 mod endpoint;
 #[allow(missing_docs)]
-mod envelope;
 mod file_kind;
 pub mod gate;
 mod host;
@@ -34,6 +33,7 @@ mod lockout;
 pub mod login;
 #[allow(missing_docs)]
 mod remote;
+mod sealer;
 mod server;
 mod sqlite;
 #[allow(missing_docs)]
@@ -48,9 +48,9 @@ pub use audit::{AuditEntries, AuditEntry};
 pub use cluster::Worker;
 pub use config::Role;
 pub use credential::{Credential, Permission};
-pub use envelope::Sealer;
 pub use file_kind::FileKind;
 pub use remote::Remote;
+pub use sealer::Sealer;
 pub use server::{serve, serve_with_python};
 
 /// The parsers that no public call reaches without a socket, for fuzzing. It is no part of the interface,
@@ -59,7 +59,6 @@ pub use server::{serve, serve_with_python};
 pub mod insider {
     pub use crate::config::Config;
     pub use crate::deployment::{Address, Card, Deployment};
-    pub use crate::envelope::SealKey;
     pub use crate::gate::net::Desk;
     pub use crate::gate::office::{Ask, Order, Redeem, Redeemed, Refresh, Refreshed};
     pub use crate::remote::ClientFile;

@@ -13,13 +13,13 @@ use serde::{Deserialize, Serialize};
 use veilmatch_base::ids::{self, IdFault};
 use veilmatch_base::{Error, ErrorKind, Frame, Nonce, Result, ensure, interrupt};
 use veilmatch_gallery::{Access, Client, Transport};
+use veilmatch_sharing::envelope::Challenge;
 use zeroize::Zeroizing;
 
 use crate::api::{Decision, Issued, Sealed, Subject};
 use crate::deployment::{Address, Deployment};
 use crate::dialer::Dialer;
 use crate::endpoint::Endpoint;
-use crate::envelope::Challenge;
 use crate::tls::Identity;
 use crate::{FileKind, text, wire};
 

@@ -5,7 +5,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use veilmatch_base::{Result, bail};
-use veilmatch_gallery::{Reading, Records, Run, Setup, Side, State, record_bytes};
+use veilmatch_gallery::{Reading, Records, Run, State, record_bytes};
+use veilmatch_sharing::{Setup, Side};
 
 use crate::ServerStore;
 use crate::files::{self, At};
@@ -66,10 +67,11 @@ impl Folder<'_> {
     pub fn fill(&self, source: &Contents) -> Result<State> {
         self.create()?;
         let digest = self.with_contents(|copy| source.copy_to(copy))?;
-        let standing = source.tables.standing()?;
-        self.segments().finish(standing.prepared.unwrap_or(standing.committed).next_slot)?;
+        let commit_state = source.tables.commit_state()?;
+        self.segments()
+            .finish(commit_state.prepared.unwrap_or(commit_state.committed).next_slot)?;
         self.with_contents(|copy| copy.verify(digest))?;
-        self.check().map(|()| standing.committed)
+        self.check().map(|()| commit_state.committed)
     }
 
     /// See [`ServerStore::copy`].
@@ -84,11 +86,11 @@ impl Folder<'_> {
                 files::copy(&shares.join(&name), &to.join(SHARES).join(name))
             });
             // Enrolment only appends, so the records match the catalogue unless some were erased.
-            let now = source.transact(|tables| tables.standing())?.committed;
+            let now = source.transact(|tables| tables.commit_state())?.committed;
             if copied.is_ok() && now.next_slot - now.templates == state.next_slot - state.templates
             {
                 // Shares that were on their way in, perhaps by a refresh, are no part of this version.
-                let prepared = copy.catalogue().transact(|tables| tables.standing())?.prepared;
+                let prepared = copy.catalogue().transact(|tables| tables.commit_state())?.prepared;
                 copy.segments().truncate(prepared.unwrap_or(state).next_slot)?;
                 return copy.check().map(|()| state);
             } else if now == state {

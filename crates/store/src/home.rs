@@ -8,7 +8,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use veilmatch_base::{Result, bail, ensure};
-use veilmatch_gallery::{Setup, Side, Standing, State};
+use veilmatch_gallery::{CommitState, State};
+use veilmatch_sharing::{Setup, Side};
 
 use crate::files::{self, At};
 use crate::folder::Folder;
@@ -80,7 +81,7 @@ impl Home {
         let postgres = self.writer()?;
         // A folder that cannot be read has nothing to lose.
         let own = self.local_standing().ok().filter(|_| !self.has(IN_DATABASE));
-        if let Some((own, held)) = own.zip(postgres.standing()?) {
+        if let Some((own, held)) = own.zip(postgres.commit_state()?) {
             let (own, held) = (own.committed.version, held.committed.version);
             ensure!(
                 held >= own,
@@ -151,7 +152,7 @@ impl Home {
     /// Fails if what the database holds would be lost with it.
     fn check_nothing_else_in(&self, postgres: &Postgres, advice: &str) -> Result<()> {
         let own = self.local_standing()?;
-        match postgres.standing()? {
+        match postgres.commit_state()? {
             Some(held) if held != own => bail!(
                 OutOfSync,
                 "{} holds another state of this gallery (version {}) than the folder does (version \
@@ -191,8 +192,8 @@ impl Home {
         Folder { path: &self.folder, setup: &self.setup, side: self.side }
     }
 
-    fn local_standing(&self) -> Result<Standing> {
-        self.local().catalogue().transact(|tables| tables.standing())
+    fn local_standing(&self) -> Result<CommitState> {
+        self.local().catalogue().transact(|tables| tables.commit_state())
     }
 
     fn has(&self, name: &str) -> bool {

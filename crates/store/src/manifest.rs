@@ -7,7 +7,8 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use veilmatch_base::format::MANIFEST;
 use veilmatch_base::{Error, Result, Secret};
-use veilmatch_gallery::{DealerKey, ServerKey, Setup, Side};
+use veilmatch_gallery::ServerKey;
+use veilmatch_sharing::{DealerKey, Setup, Side};
 
 use crate::files::{self, At};
 

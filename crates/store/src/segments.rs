@@ -12,8 +12,9 @@ use memmap2::MmapOptions;
 use parking_lot::Mutex;
 use veilmatch_base::format::SEGMENT;
 use veilmatch_base::{Error, Result, Secret};
-use veilmatch_gallery::{Reading, Records, Run, Setup, Side, record_bytes};
+use veilmatch_gallery::{Reading, Records, Run, record_bytes};
 use veilmatch_os::start_writeback;
+use veilmatch_sharing::{Setup, Side};
 
 use crate::files::{self, At};
 use crate::shares::{Erasure, Shares};
@@ -216,7 +217,7 @@ impl Segments {
 impl Shares for Segments {
     fn read(&self, runs: &[Run], reading: Reading) -> Result<Records> {
         let extents = match reading {
-            Reading::Sweep => self.sweep(runs)?,
+            Reading::Scan => self.sweep(runs)?,
             Reading::Pick => self.pick(runs)?,
         };
         Ok(Records { extents })

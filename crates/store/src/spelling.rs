@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use veilmatch_base::codec::Digest;
 use veilmatch_base::{Result, ids};
-use veilmatch_gallery::{Standing, State};
+use veilmatch_gallery::{CommitState, State};
 
 use crate::tables::{MAX_COUNT, Note, PAGE_ROWS, Tables};
 
@@ -18,7 +18,7 @@ type Normalized = [Digest; 2];
 impl dyn Tables + '_ {
     /// The templates whose ids are not in NFC, each with the spelling that is.
     pub fn misspelled(&self) -> Result<Vec<(u64, String)>> {
-        let (Standing { committed, prepared }, mut rows) = (self.standing()?, Vec::new());
+        let (CommitState { committed, prepared }, mut rows) = (self.commit_state()?, Vec::new());
         let known = self.note::<Normalized>(Note::Normalized)?;
         if !known.is_some_and(|known| known.contains(&prepared.unwrap_or(committed).history)) {
             self.walk_slots(0..MAX_COUNT as u64, &mut |slot, id| {
@@ -49,7 +49,7 @@ impl dyn Tables + '_ {
 
     /// Spares the next process the search for other spellings.
     pub fn note_normalized(&self) -> Result<()> {
-        let Standing { committed, prepared } = self.standing()?;
+        let CommitState { committed, prepared } = self.commit_state()?;
         // Release 0.1.0 wrote no such note, and left copies of the ids that it removed.
         if self.packed_note(Note::Normalized)?.is_none()
             && committed.templates < committed.next_slot

@@ -8,9 +8,10 @@ use std::sync::Arc;
 use veilmatch_base::ids::Ids;
 use veilmatch_base::{Nonce, Result, ensure};
 use veilmatch_gallery::{
-    Change, Reading, Records, Run, Server, ServerKey, Setup, Shelf, Side, Standing, State, Store,
+    Change, CommitState, Reading, RecordCache, Records, Run, Server, ServerKey, State, Store,
     record_bytes,
 };
+use veilmatch_sharing::{Setup, Side};
 
 use crate::folder::Folder;
 use crate::postgres::{Database, Postgres};
@@ -27,7 +28,7 @@ pub struct ServerStore {
     catalogue: Catalogue,
     shares: Arc<dyn Shares>,
     /// What sweeps have read, where the shares are not on this machine.
-    shelf: Option<Shelf>,
+    cache: Option<RecordCache>,
 }
 
 enum Catalogue {
@@ -104,26 +105,26 @@ impl ServerStore {
     }
 
     pub(crate) fn local(sqlite: Sqlite, shares: Arc<dyn Shares>) -> Self {
-        Self { catalogue: Catalogue::Sqlite(Box::new(sqlite)), shares, shelf: None }
+        Self { catalogue: Catalogue::Sqlite(Box::new(sqlite)), shares, cache: None }
     }
 
     pub(crate) fn remote(postgres: Postgres, setup: &Setup) -> Self {
-        let (postgres, shelf) = (Arc::new(postgres), Shelf::new(record_bytes(&setup.spec)));
+        let (postgres, cache) = (Arc::new(postgres), RecordCache::new(record_bytes(&setup.spec)));
         Self {
             catalogue: Catalogue::Postgres(postgres.clone()),
             shares: postgres,
-            shelf: Some(shelf),
+            cache: Some(cache),
         }
     }
 
     /// Reads the whole catalogue and every record for damage.
     pub(crate) fn check_all(self, setup: &Setup, side: Side) -> Result<()> {
-        Server::new(side, setup.clone(), ServerKey::fresh(), Box::new(self)).check_store()
+        Server::new(side, setup.clone(), ServerKey::fresh(), Box::new(self)).check_store().map(drop)
     }
 
     /// Erases the records in `unerased`, which lie before `end`.
     fn erase(&self, unerased: Vec<Range<u64>>, end: u64) -> Result<()> {
-        let many = total(&unerased) * REBUILD_RATIO >= self.standing()?.committed.templates;
+        let many = total(&unerased) * REBUILD_RATIO >= self.commit_state()?.committed.templates;
         let runs = self.catalogue.transact(|tables| tables.counted_runs())?;
         let erasure = |slots: Range<u64>| {
             let (before, after) =
@@ -160,8 +161,8 @@ struct Leftovers {
 }
 
 impl Store for ServerStore {
-    fn standing(&self) -> Result<Standing> {
-        self.catalogue.transact(|tables| tables.standing())
+    fn commit_state(&self) -> Result<CommitState> {
+        self.catalogue.transact(|tables| tables.commit_state())
     }
 
     fn runs(&self) -> Result<Vec<Run>> {
@@ -191,9 +192,9 @@ impl Store for ServerStore {
     }
 
     fn records(&self, runs: &[Run], reading: Reading) -> Result<Records> {
-        match (&self.shelf, reading) {
-            (Some(shelf), Reading::Sweep) => {
-                shelf.records(runs, |missing| self.shares.read(missing, Reading::Pick))
+        match (&self.cache, reading) {
+            (Some(cache), Reading::Scan) => {
+                cache.records(runs, |missing| self.shares.read(missing, Reading::Pick))
             }
             _ => self.shares.read(runs, reading),
         }
@@ -241,10 +242,10 @@ impl Store for ServerStore {
 
     fn tidy(&self) -> Result<()> {
         let Leftovers { end, prepared, unerased } = self.leftovers()?;
-        if let Some(shelf) = &self.shelf
+        if let Some(cache) = &self.cache
             && (unerased.is_some() || !self.shares.ends_at(end)?)
         {
-            shelf.keep(&self.runs()?);
+            cache.keep(&self.runs()?);
         }
         if let Some(change) = prepared {
             // Files go first: on a full disk that makes room for the catalogue's journal. In a
@@ -274,8 +275,8 @@ impl Store for ServerStore {
 
     fn check(&self) -> Result<()> {
         // The sweep that follows must test what is stored, and not what was read before.
-        if let Some(shelf) = &self.shelf {
-            shelf.keep(&[]);
+        if let Some(cache) = &self.cache {
+            cache.keep(&[]);
         }
         self.catalogue.read_all(|tables| tables.check())
     }

@@ -8,7 +8,8 @@ use std::ops::Range;
 use veilmatch_base::format::CATALOGUE;
 use veilmatch_base::ids::Ids;
 use veilmatch_base::{Error, Nonce, Result};
-use veilmatch_gallery::{Change, Run, Side, Standing, State};
+use veilmatch_gallery::{Change, CommitState, Run, State};
+use veilmatch_sharing::Side;
 
 use crate::v1::Noted;
 
@@ -114,9 +115,9 @@ impl dyn Tables + '_ {
         }
     }
 
-    pub fn standing(&self) -> Result<Standing> {
+    pub fn commit_state(&self) -> Result<CommitState> {
         let prepared = self.prepared()?.map(|change| change.next);
-        Ok(Standing { committed: self.state()?, prepared })
+        Ok(CommitState { committed: self.state()?, prepared })
     }
 
     pub fn required_note<T: Noted>(&self, note: Note) -> Result<T> {

@@ -81,8 +81,8 @@ impl Contents<'_> {
             let page: Vec<_> = rows.iter().map(|(slot, id)| (*slot, id.as_str())).collect();
             take(Page::Ids(&page)).map(|()| rows.clear())
         };
-        let (standing, mut rows) = (self.tables.standing()?, Vec::new());
-        let end = standing.prepared.unwrap_or(standing.committed).next_slot;
+        let (commit_state, mut rows) = (self.tables.commit_state()?, Vec::new());
+        let end = commit_state.prepared.unwrap_or(commit_state.committed).next_slot;
         self.tables.walk_slots(0..end, &mut |slot, id| {
             rows.push((slot, id.to_owned()));
             if rows.len() == PAGE_ROWS { flush(&mut rows) } else { Ok(()) }

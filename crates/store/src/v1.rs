@@ -35,7 +35,7 @@ macro_rules! plain {
         }
     )*};
 }
-plain!((), Nonce, [Digest; 2], (Nonce, working::Side), Vec<Range<u64>>);
+plain!((), Nonce, [Digest; 2], (Nonce, veilmatch_sharing::Side), Vec<Range<u64>>);
 
 #[derive(Serialize, Deserialize)]
 pub struct State {

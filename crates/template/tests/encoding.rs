@@ -27,7 +27,8 @@ fn of_length(x: &[f64], length: f64) -> Vec<f64> {
 /// Only the spec is stored, so a change here would misread every stored gallery.
 #[test]
 fn the_derivation_is_frozen() {
-    use {Metric::*, Ring::*};
+    use Metric::*;
+    use Ring::*;
     for (builder, expected) in [
         (spec(128, Cosine, 0.93, None), (16384.0, 499_289_950, 32, Bits32)),
         (spec(2048, Hamming, 600.0, None), (1.0, -600, 13, Bits32)),
@@ -51,7 +52,8 @@ fn the_derivation_is_frozen() {
 /// The same for the options, and for the norms that the servers check.
 #[test]
 fn the_derivation_of_each_option_is_frozen() {
-    use {Metric::*, Ring::*};
+    use Metric::*;
+    use Ring::*;
     let compact = |builder: SpecBuilder| builder.precision(Precision::Compact);
     let whitened = spec(2, Mahalanobis, 3.0, Some(5.0)).whitening(vec![2.0, 1.0, 0.0, 3.0]);
     let found: Vec<_> = [

@@ -7,10 +7,9 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use veilmatch_base::codec::Digest;
 use veilmatch_base::{
-    Channel, Compute, Cost, ErrorKind, Link, Message, Meter, Phase, Result, bail, ensure,
+    Channel, Compute, Cost, ErrorKind, Link, Message, Meter, Phase, Result, Seed, bail, ensure,
 };
 use veilmatch_kernels::{Backend, Word};
-use veilmatch_mpc::Seed;
 
 use crate::talk::{Talk, from_dealer, left, party_left};
 use crate::triple::Parts;

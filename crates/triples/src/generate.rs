@@ -6,10 +6,9 @@
 
 use std::str::FromStr;
 
-use veilmatch_base::{Compute, Error, Link, Phase, Result, bail, ensure};
+use veilmatch_base::{Compute, Error, Link, Phase, Result, Seed, bail, ensure};
 use veilmatch_kernels::Word;
-use veilmatch_mpc::Seed;
-use veilmatch_mpc::gates::Dealing;
+use veilmatch_mpc::gates::OtPreprocessing;
 use veilmatch_ot::{Receiver, Sender};
 
 use crate::talk::{Talk, party_left};
@@ -71,7 +70,7 @@ impl FromStr for Source {
 pub(crate) struct Makers {
     sender: Option<Sender>,
     receiver: Option<Receiver>,
-    pub dealing: Option<Dealing>,
+    pub transfers: Option<OtPreprocessing>,
 }
 
 impl<W: Word> Session<W> {

@@ -4,9 +4,9 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 use veilmatch_base::memory::copy;
-use veilmatch_base::{Compute, Result, Secret, ensure};
+use veilmatch_base::{Compute, Result, Secret, Seed, ensure};
 use veilmatch_kernels::{Backend, Factors, Rows, Word};
-use veilmatch_mpc::{Seed, share};
+use veilmatch_sharing::share;
 
 /// The most that one factor or product may take.
 pub const MAX_MATRIX_BYTES: usize = 256 << 20;

@@ -4,9 +4,8 @@ use std::marker::PhantomData;
 
 use bytes::Bytes;
 use veilmatch_base::codec::digest;
-use veilmatch_base::{Channel, Compute, Cost, Meter, Nonce, Phase, Result, Secret, ensure};
+use veilmatch_base::{Channel, Compute, Cost, Meter, Nonce, Phase, Result, Secret, Seed, ensure};
 use veilmatch_kernels::Word;
-use veilmatch_mpc::Seed;
 use veilmatch_os::Process;
 
 use crate::generate::Makers;

@@ -4,12 +4,12 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use veilmatch_base::codec::Digest;
-use veilmatch_base::{Message, Phase, Result, Secret, ensure};
+use veilmatch_base::{Message, Phase, Result, Secret, Seed, ensure};
 use veilmatch_kernels::{Backend, Word};
 use veilmatch_mpc::gates::{
-    Comparison, Dealing, Gates, Lane, Tape, Values, bit, lockstep, straight_through,
+    Comparison, Correlations, Gates, Lane, OtPreprocessing, Values, bit, lockstep, straight_through,
 };
-use veilmatch_mpc::{Seed, Side};
+use veilmatch_sharing::Side;
 
 use crate::dealer::Goods;
 use crate::generate::Makers;
@@ -17,7 +17,7 @@ use crate::talk::{Talk, party_left};
 use crate::{Session, Share, Source};
 
 /// Entries that are compared at once, so that memory stays flat.
-const STRETCH: usize = 1 << 20;
+const BATCH: usize = 1 << 20;
 
 #[derive(Serialize, Deserialize)]
 struct Round;
@@ -46,8 +46,8 @@ impl<W: Word> Session<W> {
         let work = async |talk: &mut Talk<'_>, makers: &mut Makers| {
             talk.agree(&task, name).await?;
             let mut signs = Secret::<u64>::zeroed((rows * columns).div_ceil(64));
-            let stretches = share.summand.words().chunks(STRETCH);
-            for (words, signs) in stretches.zip(signs.chunks_mut(STRETCH / 64)) {
+            let batches = share.summand.words().chunks(BATCH);
+            for (words, signs) in batches.zip(signs.chunks_mut(BATCH / 64)) {
                 talk.meter.enter(Phase::Offline);
                 let material = match dealt {
                     true => from_dealer::<W>(talk, name, words.len(), bits).await?,
@@ -78,11 +78,7 @@ pub fn deal<W: Word>(
     bits: u32,
 ) -> Result<Bytes> {
     check_bits::<W>(bits)?;
-    ensure!(
-        (1..=STRETCH).contains(&count),
-        Protocol,
-        "{count} comparisons cannot be dealt at once"
-    );
+    ensure!((1..=BATCH).contains(&count), Protocol, "{count} comparisons cannot be dealt at once");
     let bytes = count * Comparison::Lean.dealt_bytes::<W>(bits);
     let mut gates = Gates::dealer(lane(backend), seeds, bytes);
     on_blanks::<W>(&mut gates, count, bits)?;
@@ -94,9 +90,9 @@ async fn from_dealer<W: Word>(
     name: Digest,
     count: usize,
     bits: u32,
-) -> Result<(Seed, Tape)> {
+) -> Result<(Seed, Correlations)> {
     let (seed, corrections) = talk.order::<W>(name, Goods::Signs { count, bits }).await?;
-    Ok((seed, Tape { corrections, ..Tape::default() }))
+    Ok((seed, Correlations { corrections, ..Correlations::default() }))
 }
 
 async fn from_transfers<W: Word>(
@@ -104,29 +100,29 @@ async fn from_transfers<W: Word>(
     makers: &mut Makers,
     count: usize,
     bits: u32,
-) -> Result<(Seed, Tape)> {
+) -> Result<(Seed, Correlations)> {
     let (side, backend) = (Side::BOTH[talk.index], talk.compute.backend);
     let mut recorder = Gates::recorder(lane(backend));
     on_blanks::<W>(&mut recorder, count, bits)?;
     let (other, peer) = &mut talk.peers[0];
-    let tapes = async {
-        let dealing = match &mut makers.dealing {
-            Some(dealing) => dealing,
-            none => none.insert(Dealing::start(peer, side, backend).await?),
+    let made = async {
+        let transfers = match &mut makers.transfers {
+            Some(transfers) => transfers,
+            none => none.insert(OtPreprocessing::start(peer, side, backend).await?),
         };
-        dealing.deal(peer, &[recorder.into_demand()]).await
+        transfers.make(peer, &[recorder.into_demand()]).await
     };
-    Ok((Seed::fresh(), tapes.await.map_err(party_left(*other))?.remove(0)))
+    Ok((Seed::fresh(), made.await.map_err(party_left(*other))?.remove(0)))
 }
 
 async fn compare<W: Word>(
     talk: &mut Talk<'_>,
-    (seed, tape): (Seed, Tape),
+    (seed, correlations): (Seed, Correlations),
     words: &[W],
     bits: u32,
 ) -> Result<Secret<u64>> {
     let (side, compute) = (Side::BOTH[talk.index], talk.compute);
-    let (mut gates, mailbox) = Gates::server(lane(compute.backend), side, &seed, tape);
+    let (mut gates, mailbox) = Gates::server(lane(compute.backend), side, &seed, correlations);
     let circuit = async move {
         let signs = gates.non_negative(Values::new(Secret::concat([words])), bits).await?;
         gates.finish().map(|_| signs)
@@ -140,7 +136,7 @@ fn on_blanks<W: Word>(gates: &mut Gates, count: usize, bits: u32) -> Result<()> 
     straight_through(gates.non_negative(Values::<W>::new(Secret::zeroed(count)), bits)).map(drop)
 }
 
-/// Every stretch has seeds of its own, so one lane serves all.
+/// Every batch has seeds of its own, so one lane serves all.
 fn lane(backend: Backend) -> Lane {
     Lane { backend, comparison: Comparison::Lean, number: 0 }
 }

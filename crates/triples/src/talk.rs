@@ -6,7 +6,7 @@ use veilmatch_base::codec::{Digest, digest};
 use veilmatch_base::{
     Channel, Compute, Error, ErrorKind, Link, Message, Meter, Nonce, Party, Result, Route, ensure,
 };
-use veilmatch_mpc::Side;
+use veilmatch_sharing::Side;
 
 use crate::Seat;
 

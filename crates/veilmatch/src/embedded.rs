@@ -4,7 +4,8 @@ use std::{panic, thread};
 
 use futures_lite::future::{block_on, zip};
 use veilmatch_base::{Channel, Error, ErrorKind, Frame, Nonce, Result};
-use veilmatch_gallery::{Access, Client, Dealer, Server, ServerKey, Setup, Side, Transport};
+use veilmatch_gallery::{Access, Client, Dealer, Server, ServerKey, Transport};
+use veilmatch_sharing::{Setup, Side};
 use veilmatch_store::ServerStore;
 use veilmatch_template::Spec;
 

@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use veilmatch_base::{Error, ErrorKind, Result, bail, ensure};
-use veilmatch_gallery::{Access, Client, Dealer, Server, ServerKey, Setup, Side};
+use veilmatch_gallery::{Access, Client, Dealer, Server, ServerKey};
+use veilmatch_sharing::{Setup, Side};
 use veilmatch_store::files::{self, At};
 use veilmatch_store::{Manifest, ServerStore};
 use veilmatch_template::Spec;

@@ -28,13 +28,12 @@ pub mod mpc;
 
 use std::path::Path;
 
-use veilmatch_service::FileKind;
-
 pub use veilmatch_base::ids::{IdFault, MAX_ID_BYTES, normalize as normalize_id};
 pub use veilmatch_base::{Compute, Cost, Error, ErrorKind, Result, Usage};
 pub use veilmatch_gallery::{
     Client, Comparison, Costs, Enrollment, Existing, Identified, Query, Reveal, Summary, Verified,
 };
+use veilmatch_service::FileKind;
 pub use veilmatch_service::{
     AuditEntries, AuditEntry, Credential, Permission, Role, Sealer, serve,
 };
@@ -67,9 +66,8 @@ pub mod admin {
 /// Each party on its own, for those who bring their own transport.
 pub mod parties {
     pub use veilmatch_base::{Bytes, Channel, Frame, Nonce, Receiver, Sender};
-    pub use veilmatch_gallery::{
-        Access, Client, Dealer, DealerKey, Server, ServerKey, Setup, Side, Store, Transport,
-    };
+    pub use veilmatch_gallery::{Access, Client, Dealer, Server, ServerKey, Store, Transport};
+    pub use veilmatch_sharing::{DealerKey, Setup, Side};
     pub use veilmatch_store::{Manifest, ServerStore};
 }
 

@@ -49,10 +49,10 @@ pub use veilmatch_triples::{
 /// ```
 pub mod conditional {
     pub use veilmatch_base::Nonce;
-    pub use veilmatch_mpc::Side;
     pub use veilmatch_mpc::conditional::{
         Connective, Decided, Inputs, MAX_DENOMINATOR, MAX_ENTRIES, MAX_TREES, Question,
     };
+    pub use veilmatch_sharing::Side;
 }
 
 /// Who takes part in a computation over TLS. Each has the same one, and accepts nobody else.

@@ -1,14 +1,14 @@
 //! Changing a gallery's thresholds and norm limits.
 
 use veilmatch_base::{Meter, Phase, Result, ensure};
+use veilmatch_sharing::split;
 use veilmatch_template::{Amendment, Spec};
 
 use super::Client;
 use super::call::unexpected;
 use super::enroll::Writer;
-use super::split::split;
-use crate::circuit::Opened;
-use crate::messages::Operation;
+use crate::operation::Operation;
+use crate::protocol::answer::Opened;
 use crate::query::Reveal;
 
 impl Client {
@@ -33,21 +33,21 @@ impl Client {
     fn ids_outside(&self, spec: &Spec) -> Result<Vec<String>> {
         let at_most = |at_most: u64| {
             let (test, zero) = (spec.for_norm_test(at_most)?, vec![0.0; spec.dim()]);
-            let (answer, roster) = self.with_roster_unlocked(|known| {
+            let (answer, index) = self.with_ids_unlocked(|known| {
                 let operation = Operation::TestNorms { known, at_most };
                 self.call(operation, split(&test, &zero, 0)?, &Meter::start(Phase::Online))
             })?;
-            match answer.open(Reveal::Ids, roster.rows(), 1)?.pop() {
-                Some(Opened::Rows(rows)) => Ok((rows, roster)),
+            match answer.open(Reveal::Ids, index.rows(), 1)?.pop() {
+                Some(Opened::Rows(rows)) => Ok((rows, index)),
                 _ => Err(unexpected()),
             }
         };
         let (least, most) = spec.encoding().squared_norms;
-        let (not_too_long, roster) = at_most(most)?;
+        let (not_too_long, index) = at_most(most)?;
         let too_short = if least > 0 { at_most(least - 1)?.0 } else { Vec::new() };
         let outside = |row: &usize| {
             too_short.binary_search(row).is_ok() || not_too_long.binary_search(row).is_err()
         };
-        Ok(roster.distinct_ids((0..roster.rows()).filter(outside)))
+        Ok(index.distinct_ids((0..index.rows()).filter(outside)))
     }
 }

@@ -1,20 +1,18 @@
 //! One request to both servers, and the checks that make their two replies one answer.
 
 use bytes::Bytes;
-
 use veilmatch_base::{
-    Compute, Error, ErrorKind, Meter, Nonce, Party, Phase, Result, Route, ensure,
+    Compute, Error, ErrorKind, Meter, Nonce, Party, Phase, Result, Route, Seed, ensure,
 };
-use veilmatch_mpc::{Seed, Side};
+use veilmatch_sharing::{Shares, Side};
 
-use super::split::Shares;
 use super::{Access, Client, Costs};
-use crate::State;
-use crate::guarded::is_guarded;
-use crate::messages::{Facts, Operation, Reply, Request, bind, commit};
-use crate::note::{Finding, Receipt, tampering};
-
-use crate::storage::check_agreement;
+use crate::messages::{Facts, Reply, Request, bind, commit};
+use crate::operation::Operation;
+use crate::protocol::answer::Opened;
+use crate::protocol::malicious::{OutputKey, pads_as_share, tampering};
+use crate::query::Reveal;
+use crate::storage::{State, check_agreement};
 
 /// What both servers said.
 pub struct Answer {
@@ -46,8 +44,9 @@ impl Client {
         let [mut a, mut b] =
             Side::BOTH.map(|side| Route::new(request, Party::Client, side.party()));
         let backend = Compute::current()?.backend;
-        let noted = shares.a.as_ref().filter(|_| is_guarded(self.spec()) && operation.probes() > 0);
-        let receipt = noted.map(|seed| Receipt::of(backend, seed));
+        let verified = self.0.setup.sealing_key.is_some() && operation.probes() > 0;
+        let output_key =
+            shares.a.as_ref().filter(|_| verified).map(|it| OutputKey::of(backend, it));
         let [to_a, to_b] = self.requests(operation, shares)?;
         let (to_a, to_b) = (a.write(&to_a.0, to_a.1), b.write(&to_b.0, to_b.1));
         let sent = to_a.size() + to_b.size();
@@ -67,9 +66,9 @@ impl Client {
         ensure!(a.run == b.run, Unavailable, "the servers' answers were cut short; try again");
         let mut shares = [share_a, share_b];
         let agree = a.state == b.state && a.facts == b.facts && shares[0].len() == shares[1].len();
-        let pads = match receipt {
+        let pads = match output_key {
             Some(_) if !agree => return Err(tampering()),
-            Some(receipt) => read_finding(&receipt, &a.facts, &mut shares)?,
+            Some(key) => key.open(&a.facts, &mut shares)?,
             None => check_agreement(agree).map(|()| None)?,
         };
         if !a.state.is_possible() {
@@ -98,11 +97,11 @@ impl Client {
     /// Each server's request, and its body.
     fn requests(&self, operation: Operation, shares: Shares) -> Result<[(Request, Bytes); 2]> {
         let (setup, Shares { a: mut seed, b, copy }) = (self.0.fingerprint, shares);
-        let noted = self.0.setup.note_key.and_then(|key| Some((key, seed.take()?)));
+        let sealing = self.0.setup.sealing_key.and_then(|key| Some((key, seed.take()?)));
         let parts = [(seed, copy), (None, b)].map(|part| (Seed::fresh(), part));
         let halves =
             parts.each_ref().map(|(salt, (seed, body))| commit(&operation, salt, seed, body));
-        let note = noted.map(|(key, seed)| key.seal(seed, &bind(&halves))).transpose()?;
+        let sealed_seed = sealing.map(|(key, seed)| key.seal(seed, &bind(&halves))).transpose()?;
         let norm_limits = self.amendment().norm_limits();
         Ok(parts.map(|(salt, (share, body))| {
             (
@@ -113,7 +112,7 @@ impl Client {
                     share,
                     halves,
                     salt,
-                    note,
+                    sealed_seed,
                 },
                 body,
             )
@@ -128,7 +127,7 @@ impl Client {
             == Facts::Matched(true))
     }
 
-    /// Makes a request that changes nothing, after settling a change that is in its way.
+    /// Makes a request that changes nothing, after recovering from a change that is in its way.
     pub(super) fn read<T>(&self, request: impl Fn() -> Result<T>) -> Result<T> {
         let attempt = || {
             let _read = self.0.transport.lock(Access::Read)?;
@@ -137,7 +136,7 @@ impl Client {
         match attempt() {
             Err(error) if error.kind() == ErrorKind::Unsettled => {
                 let _change = self.0.transport.lock(Access::Change)?;
-                self.settle(Nonce::fresh())?;
+                self.recover(Nonce::fresh())?;
                 attempt()
             }
             outcome => outcome,
@@ -145,26 +144,19 @@ impl Client {
     }
 
     /// Finishes or undoes the last change. The caller holds [`Access::Change`].
-    pub(super) fn settle(&self, change: Nonce) -> Result<()> {
+    pub(super) fn recover(&self, change: Nonce) -> Result<()> {
         let _commit = self.0.transport.lock(Access::Commit)?;
-        self.ask(Operation::Settle { change }).map(drop)
+        self.ask(Operation::Recover { change }).map(drop)
     }
 }
 
-/// Takes the dealer's finding off the servers' replies, and returns the seed of a search's pads. One
-/// server is honest, so what both say is true.
-fn read_finding(
-    receipt: &Receipt,
-    facts: &Facts,
-    replies: &mut [Bytes; 2],
-) -> Result<Option<Seed>> {
-    if replies[0] != replies[1] || replies[0].len() < Receipt::BYTES {
-        return Err(tampering());
-    }
-    match receipt.open(&replies[0].split_to(Receipt::BYTES)) {
-        Finding::Pads(seed) => Ok(Some(seed)),
-        Finding::Decision(matched) if *facts == Facts::Matched(matched) => Ok(None),
-        _ => Err(tampering()),
+impl Answer {
+    /// The answer for each of so many probes, in a search of `rows`.
+    pub fn open(&self, reveal: Reveal, rows: usize, probes: usize) -> Result<Vec<Opened>> {
+        let backend = Compute::current()?.backend;
+        let pads = self.pads.as_ref().map(|seed| pads_as_share(backend, seed, reveal, rows));
+        let second = pads.as_deref().unwrap_or(&self.shares[1]);
+        Opened::all(reveal, rows, probes, [&self.shares[0], second]).ok_or_else(unexpected)
     }
 }
 

@@ -6,14 +6,16 @@ use std::time::{Duration, Instant};
 use veilmatch_base::ids::Ids;
 use veilmatch_base::{Error, ErrorKind, Meter, Nonce, Phase, Result, ensure, interrupt};
 use veilmatch_os::Process;
+use veilmatch_sharing::{split, split_trusted};
 use veilmatch_template::Entry;
 
 use super::call::unexpected;
-use super::split::{split, split_trusted};
 use super::{Access, Client};
-use crate::State;
-use crate::guarded::is_guarded;
-use crate::messages::{Existing, Facts, Operation, max_rows};
+use crate::limits::max_rows;
+use crate::messages::Facts;
+use crate::operation::{Existing, Operation};
+use crate::protocol::Protocol;
+use crate::storage::State;
 
 /// How long a change waits for servers that are busy with another.
 const PATIENCE: Duration = Duration::from_secs(600);
@@ -27,10 +29,10 @@ pub struct Enrollment {
     failed: bool,
     trusted: bool,
     /// How many rows [`Self::add_unique`] has had, and the ids that it has left out.
-    pub(super) screened: u64,
+    pub(super) compared: u64,
     pub(super) left_out: HashSet<String>,
     /// The gallery that they were compared with.
-    pub(super) screened_in: Option<State>,
+    pub(super) compared_in: Option<State>,
 }
 
 /// The right to make one change, which undoes whatever is left of it when dropped.
@@ -38,7 +40,7 @@ pub(super) struct Writer {
     client: Client,
     pub change: Nonce,
     process: Process,
-    needs_settling: bool,
+    unfinished: bool,
     _lock: Box<dyn Send + Sync>,
 }
 
@@ -63,9 +65,9 @@ impl Client {
             staged: 0,
             failed: false,
             trusted: false,
-            screened: 0,
+            compared: 0,
             left_out: HashSet::new(),
-            screened_in: None,
+            compared_in: None,
         })
     }
 
@@ -95,7 +97,10 @@ impl Enrollment {
     /// Has the servers take the templates unchecked, which is faster. This client still checks them. A
     /// deployment allows it to the import role alone. Under malicious security it changes nothing.
     pub fn trusted(self, trusted: bool) -> Self {
-        Self { trusted: trusted && !is_guarded(self.client().spec()), ..self }
+        Self {
+            trusted: trusted && Protocol::of(self.client().spec()) != Protocol::Malicious,
+            ..self
+        }
     }
 
     /// Adds one template for each id. An error names its row, counted over the whole enrolment,
@@ -146,7 +151,7 @@ impl Enrollment {
             let state = client.call(stage, shares, &Meter::start(Phase::Online))?.state;
             // Once anything is staged, the servers see to this themselves.
             ensure!(
-                self.screened_in.is_none_or(|screened| screened == state),
+                self.compared_in.is_none_or(|compared| compared == state),
                 Unsettled,
                 "the gallery changed during this enrolment; nothing was enrolled, so start it again"
             );
@@ -182,25 +187,25 @@ impl Writer {
             Ok(answer) if answer.tidy => Ok(()),
             Err(error) if error.kind() != ErrorKind::Unsettled => Err(error),
             _ => client
-                .settle(change)
+                .recover(change)
                 .and_then(|()| client.ask(Operation::Begin { change }).map(drop)),
         })?;
         let (client, process) = (client.clone(), Process::current());
-        Ok(Self { client, change, process, needs_settling: true, _lock: lock })
+        Ok(Self { client, change, process, unfinished: true, _lock: lock })
     }
 
-    /// Makes the change, and returns how many templates it erased. A failure is settled at once,
+    /// Makes the change, and returns how many templates it erased. A failure is recovered from at once,
     /// and is no error if the change turns out to have been made.
     pub fn commit(&mut self, operation: Operation) -> Result<u64> {
         let _commit = self.client.0.transport.lock(Access::Commit)?;
-        self.needs_settling = false;
+        self.unfinished = false;
         let error = match self.client.ask(operation).map(|answer| answer.facts) {
             Ok(Facts::Count(erased)) => return Ok(erased),
             Ok(_) => unexpected(),
             Err(error) => error,
         };
-        let settled = patiently(|| self.client.ask(Operation::Settle { change: self.change }));
-        match settled.map(|answer| answer.facts) {
+        let recovered = patiently(|| self.client.ask(Operation::Recover { change: self.change }));
+        match recovered.map(|answer| answer.facts) {
             Ok(Facts::Count(erased)) => Ok(erased),
             Ok(_) => Err(error),
             Err(later) => {
@@ -228,9 +233,9 @@ fn patiently<T>(attempt: impl Fn() -> Result<T>) -> Result<T> {
 
 impl Drop for Writer {
     fn drop(&mut self) {
-        if self.needs_settling && self.process.is_current() {
+        if self.unfinished && self.process.is_current() {
             // What this cannot clear up, the next change or the next opening does.
-            self.client.settle(self.change).ok();
+            self.client.recover(self.change).ok();
         }
     }
 }

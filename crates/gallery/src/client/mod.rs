@@ -3,9 +3,8 @@
 mod amend;
 mod call;
 mod enroll;
-mod roster;
+mod id_index;
 mod search;
-mod split;
 mod unique;
 
 use std::borrow::Cow;
@@ -14,16 +13,17 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use veilmatch_base::codec::Digest;
 use veilmatch_base::ids::Ids;
-use veilmatch_base::{ErrorKind, Frame, Nonce, Result};
+use veilmatch_base::{Cost, ErrorKind, Frame, Nonce, Result};
+use veilmatch_sharing::Setup;
 use veilmatch_template::{Amendment, Spec};
 
 pub use self::enroll::Enrollment;
-use self::roster::Roster;
-pub use self::search::{Costs, Identified, Verified};
-pub use self::split::{Shares, note_binding, split, split_probe, split_trusted};
-use crate::messages::{Facts, MAX_IDS, Operation, probes_in_pass};
-use crate::setup::Rule;
-use crate::{Setup, State};
+use self::id_index::IdIndex;
+pub use self::search::{Identified, Verified};
+use crate::limits::{MAX_IDS, probes_in_pass};
+use crate::messages::Facts;
+use crate::operation::{Operation, Rule};
+use crate::storage::State;
 
 /// The right to make some kind of request. Servers that are shared over a network keep order
 /// themselves, and their clients' locks do nothing.
@@ -33,7 +33,7 @@ pub enum Access {
     Read,
     /// To stage a change. One may hold it, beside any readers.
     Change,
-    /// To commit or settle. It is taken while holding `Change`, and waits for the readers.
+    /// To commit or recover. It is taken while holding `Change`, and waits for the readers.
     Commit,
 }
 
@@ -58,9 +58,23 @@ struct Shared {
     setup: Setup,
     fingerprint: Digest,
     transport: Box<dyn Transport>,
-    roster: Mutex<Arc<Roster>>,
+    id_index: Mutex<Arc<IdIndex>>,
     /// As of the last answer.
     state: Mutex<State>,
+}
+
+/// What a query cost each party. In a batch, each probe has an equal part.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Costs {
+    /// The client's.
+    pub client: Cost,
+    /// Server A's.
+    pub server_a: Cost,
+    /// Server B's.
+    pub server_b: Cost,
+    /// The dealer's.
+    pub dealer: Cost,
 }
 
 /// How large a gallery is.
@@ -91,7 +105,7 @@ impl Client {
             setup,
             fingerprint,
             transport,
-            roster: Mutex::default(),
+            id_index: Mutex::default(),
             state: Mutex::default(),
         }));
         client.clear_up()?;
@@ -104,7 +118,7 @@ impl Client {
         let answer = self.read(|| self.ask(Operation::Summary))?;
         if !answer.tidy
             && let Some(_change) = self.0.transport.try_lock_change()?
-            && let Err(error) = self.settle(Nonce::fresh())
+            && let Err(error) = self.recover(Nonce::fresh())
             // A gallery on a full or read-only disk can still be searched.
             && !matches!(error.kind(), ErrorKind::Storage | ErrorKind::Busy)
         {
@@ -121,7 +135,7 @@ impl Client {
     /// The same with the thresholds and norm limits that the servers had at their last answer.
     pub fn current_spec(&self) -> Result<Spec> {
         let rule = Rule::of_search(&self.0.state.lock(), 0);
-        Ok(self.0.setup.spec_under(rule)?.into_owned())
+        Ok(rule.apply(self.spec())?.into_owned())
     }
 
     /// What had changed in the spec by then.
@@ -150,8 +164,8 @@ impl Client {
 
     /// Each id once, in the order of enrolment.
     pub fn ids(&self) -> Result<Vec<String>> {
-        let (_, roster) = self.with_roster(|known| self.ask(Operation::Roster(known)))?;
-        Ok(roster.distinct_ids(0..roster.rows()))
+        let (_, index) = self.with_ids(|known| self.ask(Operation::Ids(known)))?;
+        Ok(index.distinct_ids(0..index.rows()))
     }
 
     /// Whether each of these is enrolled. A text that cannot be an id is not.
@@ -173,7 +187,7 @@ impl Client {
     /// Has both servers read all that they store, and fails if any of it is damaged.
     pub fn check(&self) -> Result<()> {
         self.read(|| self.ask(Operation::Check))?;
-        *self.0.roster.lock() = Arc::default();
-        self.with_roster(|known| self.ask(Operation::Roster(known))).map(drop)
+        *self.0.id_index.lock() = Arc::default();
+        self.with_ids(|known| self.ask(Operation::Ids(known))).map(drop)
     }
 }

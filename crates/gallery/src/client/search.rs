@@ -1,30 +1,16 @@
 //! Asking who a probe is, and whether it is somebody.
 
 use veilmatch_base::ids::IdFault;
-use veilmatch_base::{Compute, Cost, Meter, Phase, Result};
+use veilmatch_base::{Meter, Phase, Result};
+use veilmatch_sharing::split;
 use veilmatch_template::Entry;
 
-use super::Client;
-use super::call::{Answer, unexpected};
-use super::split::split;
-use crate::circuit::Opened;
-use crate::guarded::{as_share, pads};
-use crate::messages::{Facts, Known, Operation};
+use super::call::unexpected;
+use super::{Client, Costs};
+use crate::messages::Facts;
+use crate::operation::{Known, Operation};
+use crate::protocol::answer::Opened;
 use crate::query::{Query, Reveal};
-
-/// What a query cost each party. In a batch, each probe has an equal part.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Costs {
-    /// The client's.
-    pub client: Cost,
-    /// Server A's.
-    pub server_a: Cost,
-    /// Server B's.
-    pub server_b: Cost,
-    /// The dealer's.
-    pub dealer: Cost,
-}
 
 /// The result of a 1:N search.
 #[derive(Clone, Debug)]
@@ -57,17 +43,15 @@ impl Client {
     pub fn prepare(&self, queries: u64, query: impl Into<Query>) -> Result<()> {
         let query = self.checked(query.into())?;
         if !query.reveal.names_people() {
-            return self.restock(queries, query);
+            return self.fill_pool(queries, query);
         }
-        self.with_roster(|known| {
-            self.ask(Operation::Prepare { known: Some(known), query, queries })
-        })
-        .map(drop)
+        self.with_ids(|known| self.ask(Operation::Prepare { known: Some(known), query, queries }))
+            .map(drop)
     }
 
     /// [`Self::prepare`] for other clients' searches: this one fetches no ids.
     #[doc(hidden)]
-    pub fn restock(&self, queries: u64, query: Query) -> Result<()> {
+    pub fn fill_pool(&self, queries: u64, query: Query) -> Result<()> {
         self.read(|| self.ask(Operation::Prepare { known: None, query, queries })).map(drop)
     }
 
@@ -96,8 +80,8 @@ impl Client {
                     &meter,
                 )
             };
-            let (answer, roster) = match query.reveal.names_people() {
-                true => self.with_roster(request)?,
+            let (answer, index) = match query.reveal.names_people() {
+                true => self.with_ids(request)?,
                 false => (self.read(|| request(Known::default()))?, Default::default()),
             };
             let Costs { client, server_a, server_b, dealer } = answer.costs;
@@ -106,7 +90,7 @@ impl Client {
             let costs = Costs { client, server_a, server_b, dealer };
 
             let rows = if query.reveal.names_people() {
-                roster.rows()
+                index.rows()
             } else {
                 answer.state.templates as usize
             };
@@ -122,7 +106,7 @@ impl Client {
                         costs,
                     },
                     Opened::Rows(rows) => {
-                        let ids = roster.distinct_ids(rows);
+                        let ids = index.distinct_ids(rows);
                         let count = (query.reveal == Reveal::Ids).then_some(ids.len() as u64);
                         Identified { matched: !ids.is_empty(), count, ids, costs }
                     }
@@ -153,17 +137,5 @@ impl Client {
             self.spec().expect_ranking()?;
         }
         Ok(query)
-    }
-}
-
-impl Answer {
-    pub(super) fn open(&self, reveal: Reveal, rows: usize, probes: usize) -> Result<Vec<Opened>> {
-        let backend = Compute::current()?.backend;
-        let pads = self
-            .pads
-            .as_ref()
-            .map(|seed| as_share(&pads(backend, Some(seed), reveal, rows), reveal, rows));
-        let second = pads.as_deref().unwrap_or(&self.shares[1]);
-        Opened::all(reveal, rows, probes, [&self.shares[0], second]).ok_or_else(unexpected)
     }
 }

@@ -8,16 +8,15 @@ use std::ops::Range;
 
 use veilmatch_base::ids::{Ids, normalize};
 use veilmatch_base::{Meter, Phase, Result, ensure};
+use veilmatch_sharing::split;
 use veilmatch_template::{Entry, reference};
 use zeroize::Zeroizing;
 
-use super::Enrollment;
-use super::split::split;
-use crate::State;
-use crate::circuit::Opened;
-use crate::messages::{Existing, Operation};
+use super::enroll::Enrollment;
+use crate::operation::{Existing, Operation, Rule};
+use crate::protocol::answer::Opened;
 use crate::query::Reveal;
-use crate::setup::Rule;
+use crate::storage::State;
 
 impl Enrollment {
     /// [`Self::add`] for those who match nobody of another id, in the gallery or earlier in this
@@ -55,22 +54,22 @@ impl Enrollment {
             (people(&ids, probes, most).into_iter().peekable(), Vec::new());
 
         while let Some(first) = people.next() {
-            let mut party = vec![first];
+            let mut group = vec![first];
             // Without the threshold, only the servers can tell two people apart.
             while let Some(next) = people.next_if(|next| {
-                !spec.has_secret_bound() && probes_in(party[0].start..next.end).count() <= most
+                !spec.has_secret_bound() && probes_in(group[0].start..next.end).count() <= most
             }) {
-                party.push(next);
+                group.push(next);
             }
-            let asked: Vec<_> = probes_in(party[0].start..party[party.len() - 1].end).collect();
+            let asked: Vec<_> = probes_in(group[0].start..group[group.len() - 1].end).collect();
             let names: Vec<_> = asked.iter().map(|&row| ids[row]).collect();
             let vectors = gather(asked.iter().map(|&row| entries(row..row + 1)));
-            let (present, state) = self.screen(&names, &vectors)?;
+            let (present, state) = self.deduplicate(&names, &vectors)?;
             let present: Vec<_> = asked.into_iter().zip(present).filter(|row| row.1).collect();
 
-            let spec = client.0.setup.spec_under(Rule::of_search(&state, self.progress().1))?;
+            let spec = Rule::of_search(&state, self.progress().1).apply(spec)?;
             let mut admitted = Vec::<Range<usize>>::new();
-            for person in party {
+            for person in group {
                 let id = ids[person.start];
                 let mut known = self.left_out.contains(id)
                     || present.iter().any(|(row, _)| person.contains(row));
@@ -99,22 +98,26 @@ impl Enrollment {
     }
 
     /// Whether each template matches one of another id, and in which gallery.
-    fn screen(&mut self, ids: &[&str], templates: &[impl Entry]) -> Result<(Vec<bool>, State)> {
+    fn deduplicate(
+        &mut self,
+        ids: &[&str],
+        templates: &[impl Entry],
+    ) -> Result<(Vec<bool>, State)> {
         let (client, (change, staged)) = (self.client(), self.progress());
-        let first_row = self.screened;
-        let screen = Operation::Screen {
+        let first_row = self.compared;
+        let operation = Operation::Deduplicate {
             change,
             staged,
             ids: Ids::collect(ids, first_row)?,
             spare: self.existing != Existing::Refuse,
         };
         let answer = client.call(
-            screen,
+            operation,
             split(&*client.splitting_spec()?, templates, first_row)?,
             &Meter::start(Phase::Online),
         )?;
-        self.screened += ids.len() as u64;
-        self.screened_in = Some(answer.state);
+        self.compared += ids.len() as u64;
+        self.compared_in = Some(answer.state);
         let opened = answer.open(Reveal::Any, 0, ids.len())?;
         Ok((
             opened.iter().map(|opened| !matches!(opened, Opened::Any(false))).collect(),

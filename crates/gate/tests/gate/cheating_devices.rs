@@ -1,7 +1,8 @@
 //! No device is let in by lying, and each is told why.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 use veilmatch_base::{Compute, Error, ErrorKind, Message, Result, Seed};

@@ -6,8 +6,10 @@ use veilmatch_base::codec::Digest;
 use veilmatch_base::{ErrorKind, Nonce, Result};
 use veilmatch_bignum::Int;
 use veilmatch_gate::paillier::{self, SecretKey};
-use veilmatch_gate::{Credential, Decision, Device, Issuer, Pass, Protocol, Session, Signed};
-use veilmatch_gate::{SigningKey, Standing, Terminal, Terms, Visit, Wire};
+use veilmatch_gate::{
+    Credential, Decision, Device, Issuer, Pass, Protocol, Session, Signed, SigningKey, Standing,
+    Terminal, Terms, Visit, Wire,
+};
 use veilmatch_template::{Metric, Spec, squared_norm};
 
 pub const PROTOCOLS: [Protocol; 3] =

@@ -11,8 +11,7 @@ use veilmatch_login::target::Target;
 use veilmatch_login::wire::{self, Head, Nonce, Request, Step};
 use veilmatch_login::witness::Witness;
 use veilmatch_login::{Key, Norms, Pending, Realm, Record, Scheme, Secrets, Verifier};
-use veilmatch_template::SQUARES;
-use veilmatch_template::{Metric, Spec};
+use veilmatch_template::{Metric, SQUARES, Spec};
 use zeroize::Zeroizing;
 
 pub const DIM: usize = 4;

@@ -1,14 +1,13 @@
 //! A client's inputs: their checks, their masks, and the proof that vectors have a length.
 
 use veilmatch_base::codec::Digest;
-use veilmatch_base::{Result, Secret, bail, ensure};
+use veilmatch_base::{Result, Secret, Seed, bail, ensure};
 use veilmatch_kernels::Backend;
+use veilmatch_sharing::proof::{Interval, Provable, Statement, seeded_share};
+use veilmatch_sharing::wide::Limbs;
 
 use super::{Form, Question};
-use crate::Seed;
-use crate::gates::guard::Wide;
-use crate::proof::{Interval, Provable, Statement, seeded_share};
-use crate::wide::Limbs;
+use crate::gates::authenticated::Wide;
 
 /// What only the client knows.
 #[derive(Clone, Copy)]

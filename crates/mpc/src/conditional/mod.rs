@@ -1,7 +1,7 @@
 //! CondEval and the two-round cosine (Cheng et al., PETS 2024) as whole protocols, with no gallery.
 //!
 //! A client gives two servers its inputs under masks, and the dealer the seed of those. The servers run
-//! a [guarded circuit](crate::gates::guard) and report to the dealer, who is the paper's *bank*: it
+//! a [authenticated circuit](crate::gates::authenticated) and report to the dealer, who is the paper's *bank*: it
 //! checks them and tells the client the result. The servers are told nothing, not even of an abort.
 
 mod inputs;
@@ -12,17 +12,17 @@ use std::array;
 use futures_lite::future::{block_on, zip};
 use serde::Serialize;
 use veilmatch_base::{Channel, Cost, Nonce, Result, Secret, ensure};
+use veilmatch_sharing::Side;
 
 pub use self::inputs::Inputs;
 use self::inputs::Padded;
-use crate::Side;
-use crate::gates::guard::{Cosine, Guard, MAX_INSTANCES, Traps};
+use crate::gates::authenticated::{Authenticated, Cosine, MAX_INSTANCES, Traps};
 
 /// The most values, times instances, in one question. Each takes up to 1.2 KB of keys.
 pub const MAX_TREES: usize = 500_000;
 /// The most entries in a vector.
 pub const MAX_ENTRIES: usize = 1 << 16;
-/// The largest denominator of a bound on the cosine.
+/// The largest denominator of a threshold on the cosine.
 pub const MAX_DENOMINATOR: u64 = 1 << 20;
 
 /// How a condition and a comparison are joined.
@@ -116,26 +116,30 @@ impl Question {
     }
 
     /// A server's share of each answer, and the traps.
-    async fn circuit(&self, guard: &mut Guard<'_>, own: &Padded) -> Result<(Secret<u64>, Traps)> {
-        let traps = guard.traps(self.instances)?;
+    async fn circuit(
+        &self,
+        gates: &mut Authenticated<'_>,
+        own: &Padded,
+    ) -> Result<(Secret<u64>, Traps)> {
+        let traps = gates.traps(self.instances)?;
         let shares = match self.form {
             Form::Conditional { connective, bits, .. } => {
                 let (values, conditions) =
-                    (guard.input(&own.values)?, guard.input_bits(&traps, &own.bits)?);
-                let values = guard.unmask(&values);
+                    (gates.input(&own.values)?, gates.input_bits(&traps, &own.bits)?);
+                let values = gates.unmask(&values);
                 match connective {
                     Connective::And => {
-                        guard.and_non_negative(&traps, &conditions, &values, bits).await?
+                        gates.and_non_negative(&traps, &conditions, &values, bits).await?
                     }
                     Connective::Or => {
-                        guard.or_non_negative(&traps, &conditions, &values, bits).await?
+                        gates.or_non_negative(&traps, &conditions, &values, bits).await?
                     }
                 }
             }
             Form::Cosine { dim, numerator, denominator } => {
                 let rule = Cosine::new(numerator, denominator, Self::max_squared_norm(dim))?;
-                let vectors = [guard.input(&own.values[..dim])?, guard.input(&own.values[dim..])?];
-                Secret::concat([&[guard.cosine(&traps, vectors.each_ref(), rule).await?][..]])
+                let vectors = [gates.input(&own.values[..dim])?, gates.input(&own.values[dim..])?];
+                Secret::concat([&[gates.cosine(&traps, vectors.each_ref(), rule).await?][..]])
             }
         };
         Ok((shares, traps))

@@ -5,14 +5,14 @@ use serde::{Deserialize, Serialize};
 use veilmatch_base::codec::{Digest, digest};
 use veilmatch_base::{
     Channel, Compute, Cost, Error, ErrorKind, Link, Meter, Nonce, Party, Phase, Result, Route,
-    Secret, ensure, random,
+    Secret, Seed, ensure, random,
 };
 use veilmatch_kernels::Backend;
+use veilmatch_sharing::Side;
 
 use super::{Inputs, Question};
-use crate::gates::guard::{Guard, Keys};
-use crate::gates::{Comparison, Gates, Lane, Tape, lockstep, straight_through};
-use crate::{Seed, Side};
+use crate::gates::authenticated::{Authenticated, MacKeys};
+use crate::gates::{Comparison, Correlations, Gates, Lane, lockstep, straight_through};
 
 /// From the client to each server. The body is the inputs under their masks.
 #[derive(Serialize, Deserialize)]
@@ -48,7 +48,7 @@ struct Round;
 /// From each server to the dealer. The body is its shares of the answers, and its proof.
 #[derive(Serialize, Deserialize)]
 struct Report {
-    residues: Digest,
+    mac_checks: Digest,
 }
 
 /// From the dealer to the client.
@@ -130,9 +130,9 @@ impl Question {
         meter.charge(|usage| usage.rounds = 0);
         meter.enter(Phase::Offline);
         let (Material { seed, commitment, challenge }, keys) = dealer.receive_any().await?;
-        let mut tape = Tape { keys, ..Tape::default() };
+        let mut correlations = Correlations { keys, ..Correlations::default() };
         if side == Side::B {
-            tape.corrections = dealer.receive_any::<Corrections>().await?.1;
+            correlations.corrections = dealer.receive_any::<Corrections>().await?.1;
         }
         meter.enter(Phase::Online);
         ensure!(
@@ -144,20 +144,20 @@ impl Question {
 
         let compute = Compute::current()?;
         let (own, proof) = self.read(compute.backend, &hidden, &challenge)?;
-        let keys = Keys::of(compute.backend, &[&seed]);
-        let (gates, mailbox) = Gates::server(lane(compute.backend), side, &seed, tape);
+        let keys = MacKeys::of(compute.backend, &[&seed]);
+        let (gates, mailbox) = Gates::server(lane(compute.backend), side, &seed, correlations);
         let circuit = async {
-            let mut guard = Guard::new(gates, &keys);
-            Ok((self.circuit(&mut guard, &own).await?.0, guard.finish()?.1))
+            let mut gates = Authenticated::new(gates, &keys);
+            Ok((self.circuit(&mut gates, &own).await?.0, gates.finish()?.1))
         };
-        let (mut shares, residues) =
+        let (mut shares, mac_checks) =
             lockstep(&mut peer, &Round, compute, 0, [(mailbox, circuit)]).await?.remove(0);
-        let residues = digest("veilmatch conditional residues", &(input.salt, residues));
+        let mac_checks = digest("veilmatch conditional residues", &(input.salt, mac_checks));
         // A bare share follows from the inputs and the dealer's own keys. The peer's pads cancel these.
         let pads =
             Seed::derive(&input.salt, b"pads").expand::<u64>(compute.backend, 0, shares.len());
         shares.iter_mut().zip(&*pads).for_each(|(share, pad)| *share ^= pad);
-        dealer.send_with(&Report { residues }, Secret::concat([&*shares, &proof]).into()).await
+        dealer.send_with(&Report { mac_checks }, Secret::concat([&*shares, &proof]).into()).await
     }
 
     async fn judge(
@@ -169,14 +169,17 @@ impl Question {
         let Order { masks, commitment } = client.receive().await?;
         let (backend, challenge) = (Compute::current()?.backend, random());
         let seeds = [Seed::fresh(), Seed::fresh()];
-        let keys = Keys::of(backend, &seeds.each_ref());
-        let mut guard = Guard::new(Gates::dealer(lane(backend), seeds.each_ref(), 0), &keys);
-        let (_, traps) = straight_through(self.circuit(&mut guard, &self.masks(backend, &masks)))?;
-        let (tape, _) = guard.finish()?;
+        let keys = MacKeys::of(backend, &seeds.each_ref());
+        let mut gates =
+            Authenticated::new(Gates::dealer(lane(backend), seeds.each_ref(), 0), &keys);
+        let (_, traps) = straight_through(self.circuit(&mut gates, &self.masks(backend, &masks)))?;
+        let (correlations, _) = gates.finish()?;
         for (server, seed) in servers.iter_mut().zip(seeds) {
-            server.send_with(&Material { seed, commitment, challenge }, tape.keys.clone()).await?;
+            server
+                .send_with(&Material { seed, commitment, challenge }, correlations.keys.clone())
+                .await?;
         }
-        servers[1].send_with(&Corrections, tape.corrections).await?;
+        servers[1].send_with(&Corrections, correlations.corrections).await?;
 
         meter.enter(Phase::Online);
         let (share_bytes, proof_bytes) = (8 * self.answers(), self.proof_bytes());
@@ -189,7 +192,7 @@ impl Question {
             let message = "a server has tampered with the computation, so nothing was decided";
             Error::new(ErrorKind::Tampering, message)
         };
-        if proof != copy || blake3::Hash::from(a.residues) != b.residues {
+        if proof != copy || blake3::Hash::from(a.mac_checks) != b.mac_checks {
             return Err(tampering());
         }
         self.examine(backend, &masks, &challenge, &proof)?;

@@ -4,8 +4,8 @@ use veilmatch_base::{Result, Secret};
 use veilmatch_kernels::Word;
 
 use super::cross::{Group, Sum, Xor};
-use super::dealing::Wiring;
 use super::logic::spread;
+use super::ot_preprocessing::Wiring;
 use super::{Gates, Values};
 
 /// Values, each with a place: a given number, or else where it started among those it has beaten.
@@ -36,7 +36,9 @@ impl<W: Word> Contenders<W> {
     /// The winners of neighbouring knockouts, all but the last of which began with the same power of two.
     pub fn join(winners: &[Self]) -> Self {
         assert!(
-            winners.iter().all(|winner| winner.values.settled && winner.values.words.len() == 1)
+            winners
+                .iter()
+                .all(|winner| winner.values.distributed && winner.values.words.len() == 1)
         );
         let words = Secret::concat(winners.iter().map(|winner| &*winner.values.words));
         let blocks = winners.len().div_ceil(64);
@@ -46,7 +48,7 @@ impl<W: Word> Contenders<W> {
                 places[plane * blocks + index / 64] |= (block & 1) << (index % 64);
             }
         }
-        Self { values: Values { words, settled: true }, places, given: winners[0].given }
+        Self { values: Values { words, distributed: true }, places, given: winners[0].given }
     }
 }
 
@@ -58,7 +60,7 @@ impl Gates<'_> {
         mut left: Contenders<W>,
         bits: u32,
     ) -> Result<Contenders<W>> {
-        self.settle(&mut left.values)?;
+        self.distribute(&mut left.values)?;
         while left.values.words.len() > 1 {
             left = self.halve(left, bits).await?;
         }
@@ -92,7 +94,7 @@ impl Gates<'_> {
         }
         drop(values);
         let words = Secret::concat([&*leads]);
-        let mut upsets = self.non_negative(Values { words, settled: true }, bits).await?;
+        let mut upsets = self.non_negative(Values { words, distributed: true }, bits).await?;
         let flip = self.public(u64::MAX);
         upsets.iter_mut().for_each(|block| *block ^= flip);
 
@@ -128,7 +130,7 @@ impl Gates<'_> {
         self.round().await;
         let (words, places) = (self.end_cross(of_values), self.end_cross(of_places));
         Ok(Contenders {
-            values: Values { words, settled: true },
+            values: Values { words, distributed: true },
             places: if given { places } else { Secret::concat([&*places, &upsets]) },
             given,
         })

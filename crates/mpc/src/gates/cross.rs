@@ -14,10 +14,10 @@ use std::marker::PhantomData;
 use bytemuck::Pod;
 use veilmatch_base::{Result, Secret};
 use veilmatch_kernels::Word;
+use veilmatch_sharing::{Side, share};
 
-use super::dealing::Wiring;
+use super::ot_preprocessing::Wiring;
 use super::{Gates, Role, Stream, expand, read, with_values};
-use crate::{Side, share};
 
 /// Adds `f(a, b)` to its last argument.
 pub trait Form<T>: Fn(&[T], &[T], &mut [T]) {}
@@ -112,8 +112,8 @@ impl Gates<'_> {
                 form(&masks(seeds[0]), &masks(seeds[1]), &mut outputs);
                 inputs
             }
-            Role::Server { side, seed, tape, mailbox } => {
-                let mut masks = match &mut tape.masks {
+            Role::Server { side, seed, correlations, mailbox } => {
+                let mut masks = match &mut correlations.masks {
                     Some(own) => Secret::from_bytes(&read(own, size_of_val(&*inputs))?),
                     None => masks(seed),
                 };

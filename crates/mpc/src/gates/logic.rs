@@ -5,7 +5,7 @@ use veilmatch_kernels::Word;
 use veilmatch_ot::{Planes, Term};
 
 use super::cross::{Crossing, Form, Group, Sum, Xor};
-use super::dealing::Wiring;
+use super::ot_preprocessing::Wiring;
 use super::{Gates, Values};
 
 /// Bits that are counted in one round; each takes a word meanwhile.
@@ -116,7 +116,7 @@ impl Gates<'_> {
         }
         let count = self.count(bits, len).await?;
         let words = Secret::concat([&[count.minus(self.public(1))][..]]);
-        Ok(self.non_negative(Values { words, settled: true }, len.ilog2() + 2).await?[0] & 1)
+        Ok(self.non_negative(Values { words, distributed: true }, len.ilog2() + 2).await?[0] & 1)
     }
 }
 

@@ -2,32 +2,32 @@
 //!
 //! A circuit is an `async` function over [`Gates`], and all three parties run the same one. A server
 //! evaluates it on its shares, and waits at each round. The dealer runs it straight through on
-//! blanks, and so writes a [`Tape`] with just what the servers will read, in their order. With no
-//! dealer, the servers make their tapes themselves: see [`Dealing`].
+//! blanks, and so writes the [`Correlations`] that the servers will read, in their order. With no
+//! dealer, the servers make those themselves: see [`OtPreprocessing`].
 //!
 //! Bits are shared by XOR, 64 to a `u64` from its lowest bit. Whatever lies past the last bit of a
 //! block means nothing.
 
+pub mod authenticated;
 mod best;
 mod compare;
 mod cross;
-mod dealing;
-pub mod guard;
 mod lockstep;
 mod logic;
+mod ot_preprocessing;
 
 use bytemuck::Pod;
 use bytes::Bytes;
 use veilmatch_base::memory::append;
-use veilmatch_base::{Result, Secret, bail, ensure};
+use veilmatch_base::{Result, Secret, Seed, bail, ensure};
 use veilmatch_kernels::{Backend, Word};
+use veilmatch_sharing::Side;
 
 pub use self::best::Contenders;
 pub use self::compare::Comparison;
-pub use self::dealing::{Dealing, Demand};
 pub use self::lockstep::{Mailbox, lockstep, straight_through};
 pub use self::logic::COUNTED_AT_ONCE;
-use crate::{Seed, Side};
+pub use self::ot_preprocessing::{Demand, OtPreprocessing};
 
 /// Gates in one lane, as a power of two.
 const LANE_BITS: u32 = 24;
@@ -52,15 +52,15 @@ pub struct Lane {
 }
 
 enum Role<'a> {
-    Server { side: Side, seed: &'a Seed, tape: Tape, mailbox: Mailbox },
+    Server { side: Side, seed: &'a Seed, correlations: Correlations, mailbox: Mailbox },
     Dealer { seeds: [&'a Seed; 2], keys: Vec<u8>, corrections: Vec<u8> },
     Recorder(Demand),
 }
 
-/// What the dealer sends for one circuit. All else follows from the servers' seeds, without which
-/// this is random, and so it needs no wiping. A tape from a [`Dealing`] is secret, and is wiped.
+/// The correlated randomness of one circuit. All else follows from the servers' seeds, without which
+/// the dealer's is random, and so needs no wiping. That of an [`OtPreprocessing`] is secret, and is wiped.
 #[derive(Default)]
-pub struct Tape {
+pub struct Correlations {
     /// The keys of one-round comparisons, for both servers.
     pub keys: Bytes,
     /// Server B's shares of whatever the dealer shares. A's come from its seed. With no
@@ -70,7 +70,7 @@ pub struct Tape {
     pub masks: Option<Bytes>,
 }
 
-impl Tape {
+impl Correlations {
     /// The bytes in all parts.
     pub fn size(&self) -> usize {
         self.keys.len() + self.corrections.len() + self.masks.as_ref().map_or(0, Bytes::len)
@@ -82,13 +82,13 @@ pub struct Values<W: Word> {
     /// The shares.
     pub words: Secret<W>,
     /// Whether all know the dealer's to be zero.
-    settled: bool,
+    distributed: bool,
 }
 
 impl<W: Word> Values<W> {
     /// Words in which the dealer, if there is one, has a share.
     pub fn new(words: Secret<W>) -> Self {
-        Self { words, settled: false }
+        Self { words, distributed: false }
     }
 }
 
@@ -101,14 +101,19 @@ enum Stream {
 
 impl<'a> Gates<'a> {
     /// A server's gates, and the mailbox through which [`lockstep`] runs their rounds.
-    pub fn server(lane: Lane, side: Side, seed: &'a Seed, tape: Tape) -> (Self, Mailbox) {
+    pub fn server(
+        lane: Lane,
+        side: Side,
+        seed: &'a Seed,
+        correlations: Correlations,
+    ) -> (Self, Mailbox) {
         let mailbox = Mailbox::default();
-        let role = Role::Server { side, seed, tape, mailbox: mailbox.clone() };
+        let role = Role::Server { side, seed, correlations, mailbox: mailbox.clone() };
         (Self { lane, used: 0, role }, mailbox)
     }
 
-    /// The dealer's gates, which never wait: see [`straight_through`]. They make room for a tape of so
-    /// many `bytes`.
+    /// The dealer's gates, which never wait: see [`straight_through`]. They make room for so many
+    /// `bytes` of correlations.
     pub fn dealer(lane: Lane, seeds: [&'a Seed; 2], bytes: usize) -> Self {
         let (mut keys, mut corrections) = (Vec::new(), Vec::new());
         if lane.comparison == Comparison::Lean { &mut corrections } else { &mut keys }
@@ -127,18 +132,18 @@ impl<'a> Gates<'a> {
         demand
     }
 
-    /// Ends the circuit. The dealer gets the tape that it wrote. A server fails if any of its tape
-    /// is left, which was then dealt for another circuit.
-    pub fn finish(self) -> Result<Tape> {
+    /// Ends the circuit. The dealer gets the correlations that it wrote. A server fails if any of its
+    /// own are left, as they were then dealt for another circuit.
+    pub fn finish(self) -> Result<Correlations> {
         match self.role {
             Role::Dealer { keys, corrections, .. } => {
-                Ok(Tape { keys: keys.into(), corrections: corrections.into(), masks: None })
+                Ok(Correlations { keys: keys.into(), corrections: corrections.into(), masks: None })
             }
-            Role::Server { tape, .. } => {
-                ensure!(tape.size() == 0, Protocol, "too much was dealt for this circuit");
-                Ok(Tape::default())
+            Role::Server { correlations, .. } => {
+                ensure!(correlations.size() == 0, Protocol, "too much was dealt for this circuit");
+                Ok(Correlations::default())
             }
-            Role::Recorder(_) => bail!(Usage, "a recorder has no tape"),
+            Role::Recorder(_) => bail!(Usage, "a recorder has no correlations"),
         }
     }
 
@@ -148,10 +153,15 @@ impl<'a> Gates<'a> {
     }
 
     /// Hands the dealer's share to the servers. It takes no round.
-    fn settle<W: Word>(&mut self, values: &mut Values<W>) -> Result<()> {
-        if !std::mem::replace(&mut values.settled, true) && self.has_dealer() {
+    fn distribute<W: Word>(&mut self, values: &mut Values<W>) -> Result<()> {
+        if !std::mem::replace(&mut values.distributed, true) && self.has_dealer() {
             let gate = self.next_gate();
-            self.share(gate, &mut values.words, crate::share::subtract, crate::share::subtract)?;
+            self.share(
+                gate,
+                &mut values.words,
+                veilmatch_sharing::share::subtract,
+                veilmatch_sharing::share::subtract,
+            )?;
         }
         Ok(())
     }
@@ -174,11 +184,14 @@ impl<'a> Gates<'a> {
                 values.fill(T::zeroed());
             }
             Role::Recorder(_) => bail!(Usage, "this gate needs a dealer"),
-            Role::Server { side: Side::A, seed, tape: Tape { masks: None, .. }, .. } => {
-                apply(values, &of_a(seed))
-            }
-            Role::Server { tape, .. } => {
-                with_values(&read(&mut tape.corrections, size_of_val(values))?, |of_b| {
+            Role::Server {
+                side: Side::A,
+                seed,
+                correlations: Correlations { masks: None, .. },
+                ..
+            } => apply(values, &of_a(seed)),
+            Role::Server { correlations, .. } => {
+                with_values(&read(&mut correlations.corrections, size_of_val(values))?, |of_b| {
                     apply(values, of_b)
                 })
             }
@@ -189,7 +202,8 @@ impl<'a> Gates<'a> {
     fn has_dealer(&self) -> bool {
         !matches!(
             self.role,
-            Role::Recorder(_) | Role::Server { tape: Tape { masks: Some(_), .. }, .. }
+            Role::Recorder(_)
+                | Role::Server { correlations: Correlations { masks: Some(_), .. }, .. }
         )
     }
 
@@ -225,9 +239,9 @@ fn with_values<T: Pod>(bytes: &[u8], work: impl FnOnce(&[T])) {
     }
 }
 
-fn read(tape: &mut Bytes, len: usize) -> Result<Bytes> {
-    ensure!(len <= tape.len(), Protocol, "too little was dealt for this circuit");
-    Ok(tape.split_to(len))
+fn read(correlations: &mut Bytes, len: usize) -> Result<Bytes> {
+    ensure!(len <= correlations.len(), Protocol, "too little was dealt for this circuit");
+    Ok(correlations.split_to(len))
 }
 
 /// The bit at `index`, as 0 or 1.

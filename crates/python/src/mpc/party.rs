@@ -1,7 +1,8 @@
 //! One party's session.
 
 use std::any::Any;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use numpy::{PyArray1, PyArrayMethods};
 use parking_lot::Mutex;

@@ -3,7 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use veilmatch_base::{Result, bail, ensure};
-use veilmatch_gallery::{DealerKey, ServerKey, Setup};
+use veilmatch_gallery::ServerKey;
+use veilmatch_sharing::envelope::SealKey;
+use veilmatch_sharing::{DealerKey, Setup};
 use veilmatch_store::files::{self, fill_folder};
 use veilmatch_store::{Manifest, ServerStore};
 use veilmatch_template::{Amendment, Spec};
@@ -13,7 +15,6 @@ use super::{client_add, clients};
 use crate::config::{CONFIG, Config, DATA, DEPLOYMENT, IDENTITY, LEDGER, Role, SEAL_KEY};
 use crate::credential::Permission::{Admin, Enrol, Import, Query};
 use crate::deployment::{Address, Card, Deployment};
-use crate::envelope::SealKey;
 use crate::ledger::Ledger;
 use crate::remote::ClientFile;
 use crate::server::{claim_folder, read_party};

@@ -13,7 +13,8 @@ use tokio::net::TcpListener;
 use tokio::runtime::{self, Runtime};
 use veilmatch_base::wire::{read_whole, write};
 use veilmatch_base::{Compute, Error, ErrorKind, Result, bail, ensure, tags};
-use veilmatch_gallery::{DealerKey, Run, Setup, Shard, Side};
+use veilmatch_gallery::{Run, Shard};
+use veilmatch_sharing::{DealerKey, Setup, Side};
 use veilmatch_store::{Database, ServerStore};
 
 use crate::host::{self, Refusal};

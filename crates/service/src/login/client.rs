@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use hyper::Method;
 use hyper::header::CONTENT_TYPE;
-use veilmatch_base::ids;
-use veilmatch_base::{Cost, Error, ErrorKind, Result, Usage, ensure, interrupt};
+use veilmatch_base::{Cost, Error, ErrorKind, Result, Usage, ensure, ids, interrupt};
 use veilmatch_login::{Carrier, Key, Realm};
 use veilmatch_os::cpu_time;
 use veilmatch_template::Entry;

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use futures_lite::future::block_on;
 use veilmatch_base::{Channel, Nonce, Result};
-use veilmatch_gallery::{Dealer, DealerKey, Setup, Side};
+use veilmatch_gallery::Dealer;
+use veilmatch_sharing::{DealerKey, Setup, Side};
 
 use super::Node;
 use super::links::Meeting;

@@ -12,7 +12,9 @@ use futures_lite::future::block_on;
 use tokio::sync::{Mutex, Notify, RwLock, Semaphore, oneshot};
 use veilmatch_base::codec::Digest;
 use veilmatch_base::{Channel, Error, Nonce, Result, ensure};
-use veilmatch_gallery::{Incoming, Network, Operation, Server, ServerKey, Setup, Side, Verdict};
+use veilmatch_gallery::{Incoming, Network, Operation, Server, ServerKey, Verdict};
+use veilmatch_sharing::envelope::SealKey;
+use veilmatch_sharing::{Setup, Side};
 use veilmatch_store::Database;
 
 use super::challenges::Challenges;
@@ -29,7 +31,6 @@ use crate::clock::{self, Window};
 use crate::cluster::Cluster;
 use crate::config::{Config, LEDGER, SEAL_KEY};
 use crate::deployment::Card;
-use crate::envelope::SealKey;
 use crate::ledger::Ledger;
 use crate::{text, wire};
 
@@ -184,7 +185,7 @@ struct Run {
 async fn prepare(node: &Arc<Node>, call: &Call) -> Result<Prepared> {
     let (gallery, operation, request) = (node.gallery()?, call.incoming.operation(), call.request);
     authorise(node, &call.caller, operation)?;
-    if let (Some(tended), Operation::Identify { .. } | Operation::Screen { .. }) =
+    if let (Some(tended), Operation::Identify { .. } | Operation::Deduplicate { .. }) =
         (&node.tended, operation)
     {
         // To wait for workers that are loading would hold up a commit, and all that is behind it.
@@ -250,9 +251,9 @@ fn execute(node: &Node, call: Call, run: Run, event: &mut Event) -> Result<(&'st
         operation,
         Operation::Summary
             | Operation::Begin { .. }
-            | Operation::Roster(_)
+            | Operation::Ids(_)
             | Operation::Contains(_)
-            | Operation::Settle { .. }
+            | Operation::Recover { .. }
     );
     let failures = Window { limit: node.config.max_failures, seconds: node.config.failure_seconds };
     let presumed = match operation {

@@ -10,7 +10,8 @@ use bytes::Bytes;
 use hyper::Method;
 use tokio::time::{sleep, timeout};
 use veilmatch_base::{Error, ErrorKind, Result};
-use veilmatch_gallery::{Client, Query, Setup};
+use veilmatch_gallery::{Client, Query};
+use veilmatch_sharing::Setup;
 
 use super::{Node, blocking};
 use crate::config::Role;
@@ -112,14 +113,14 @@ impl Upkeep {
         let summary = client.clear_up()?;
 
         node.telemetry.version.set(summary.version as i64);
-        let stocked = summary.prepared.min(node.gallery()?.server.stocked_for_default()? as u64);
+        let stocked = summary.prepared.min(node.gallery()?.server.pooled_for_default()? as u64);
         if stocked >= node.config.stock || summary.templates == 0 {
             return Ok(INTERVAL);
         }
         if std::mem::replace(&mut self.version, summary.version) != summary.version {
             return Ok(PAUSE_AFTER_CHANGE);
         }
-        match client.restock(1, Query::default()) {
+        match client.fill_pool(1, Query::default()) {
             // The stock is as large as the memory allows.
             Err(error) if error.kind() == ErrorKind::Limit => Ok(INTERVAL),
             outcome => outcome.map(|()| Duration::ZERO),

@@ -38,7 +38,7 @@ impl Lease {
     pub fn enter(&self, operation: &Operation) -> Result<Option<Step>> {
         let Some(change) = operation.change() else { return Ok(None) };
         let mut holder = self.holder.lock();
-        let may_start = matches!(operation, Operation::Begin { .. } | Operation::Settle { .. });
+        let may_start = matches!(operation, Operation::Begin { .. } | Operation::Recover { .. });
         match &mut *holder {
             Some(own) if own.change == change && (may_start || !own.settled) => own.running += 1,
             // This also stops a commit that arrives after its author was told that it was not made.
@@ -60,7 +60,7 @@ impl Lease {
             }
         }
         if let Some(holder) = holder.as_mut() {
-            holder.settled |= matches!(operation, Operation::Settle { .. });
+            holder.settled |= matches!(operation, Operation::Recover { .. });
         }
         Ok(Some(Step { holder: self.holder.clone(), ends: operation.ends_change() }))
     }

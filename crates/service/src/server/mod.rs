@@ -20,7 +20,6 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 use rustls::pki_types::CertificateDer;
-
 use veilmatch_base::{Compute, Error, ErrorKind, Result, bail, ensure};
 use veilmatch_store::Manifest;
 use veilmatch_store::files::{self, At};

@@ -44,15 +44,16 @@ pub async fn charge(node: &Arc<Node>, call: &Call) -> Result<bool> {
 }
 
 pub fn authorise(node: &Node, caller: &Caller, operation: &Operation) -> Result<()> {
-    use {Operation as Op, Permission::*};
+    use Operation as Op;
+    use Permission::*;
     if let Caller::Party(role) = caller {
-        let upkeep = matches!(operation, Op::Summary | Op::Prepare { .. } | Op::Settle { .. });
+        let upkeep = matches!(operation, Op::Summary | Op::Prepare { .. } | Op::Recover { .. });
         return if *role == Role::ServerA && upkeep { Ok(()) } else { Err(forbidden()) };
     }
     let limit = node.config.max_enrol_templates;
     let (any_of, why): (&[_], _) = match operation {
-        Op::Summary | Op::Settle { .. } => return Ok(()),
-        Op::Roster(_) | Op::Contains(_) => return may_list(node, caller),
+        Op::Summary | Op::Recover { .. } => return Ok(()),
+        Op::Ids(_) | Op::Contains(_) => return may_list(node, caller),
         // Its reply brings the ids, whatever answer it prepares for.
         Op::Prepare { known: Some(_), query, .. } => {
             may_search(node, caller, query.reveal, "to search")?;
@@ -62,11 +63,11 @@ pub fn authorise(node: &Node, caller: &Caller, operation: &Operation) -> Result<
             return may_search(node, caller, query.reveal, "to search").map(drop);
         }
         // To spare an enrolled id tells whether it is the one that matches.
-        Op::Screen { spare: true, .. } => {
+        Op::Deduplicate { spare: true, .. } => {
             return may_search(node, caller, Reveal::Ids, "to append or replace uniquely")
                 .map(drop);
         }
-        Op::Screen { .. } => {
+        Op::Deduplicate { .. } => {
             return may_search(node, caller, Reveal::Any, "to enrol uniquely").map(drop);
         }
         Op::Verify { .. } => return may_verify(node, caller).map(drop),

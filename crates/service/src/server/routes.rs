@@ -93,7 +93,7 @@ async fn metrics(node: State<Arc<Node>>) -> impl IntoResponse {
     node.telemetry.ready.set(i64::from(node.trouble().is_none() && !node.is_stopping()));
     node.telemetry.in_flight.set(node.admission.in_flight() as i64);
     if let Ok(gallery) = node.gallery() {
-        node.telemetry.prepared.set(gallery.server.stocked() as i64);
+        node.telemetry.prepared.set(gallery.server.pooled() as i64);
     }
     if let Some(tended) = &node.tended {
         node.telemetry.workers.set(tended.cluster.roster().map_or(0, |it| it.len() as i64));
@@ -168,7 +168,7 @@ async fn sealed(State(node): State<Arc<Node>>, posted: Posted) -> Result<Respons
         {
             return Err(error);
         }
-        let context = crate::envelope::associated(&envelope, &id);
+        let context = veilmatch_sharing::envelope::associated(&envelope, &id);
         let whole = (&*envelope, &*context);
         Ok((gallery.server.accept_verification(request, id.clone(), share, whole)?, nonce))
     };

@@ -117,7 +117,7 @@ impl Event {
         let (operation, count, id) = match call.incoming.operation() {
             Operation::Summary => ("summary", None, None),
             Operation::Check => ("check", None, None),
-            Operation::Roster(_) => ("list", None, None),
+            Operation::Ids(_) => ("list", None, None),
             Operation::Contains(ids) => ("contains", Some(ids.len() as u64), None),
             Operation::Prepare { queries, .. } => ("prepare", Some(*queries), None),
             Operation::Identify { probes, query, .. } => {
@@ -125,7 +125,7 @@ impl Event {
                     [query.reveal as usize];
                 (name, Some((*probes).into()), None)
             }
-            Operation::Screen { ids, .. } => ("screen", Some(ids.len() as u64), None),
+            Operation::Deduplicate { ids, .. } => ("screen", Some(ids.len() as u64), None),
             Operation::Verify { id } if call.challenge.is_some() => {
                 ("verify-sealed", Some(1), Some(id.as_str()))
             }
@@ -142,7 +142,7 @@ impl Event {
             }
             Operation::Enroll { staged, .. } => ("enroll", Some(*staged), None),
             Operation::Remove { ids, .. } => ("remove", Some(ids.len() as u64), None),
-            Operation::Settle { .. } => ("settle", None, None),
+            Operation::Recover { .. } => ("settle", None, None),
             Operation::Amend { .. } => ("bound", None, None),
             Operation::TestNorms { .. } => ("test-norms", None, None),
         };

@@ -54,7 +54,7 @@ impl Tended {
                         (Some(state.history), state.templates * record_bytes(&setup.spec) as u64);
                     // A unique enrolment's searches load what it has staged, which it may abandon.
                     let stale = known != Some(history) || held != due && server.is_tidy()?;
-                    Ok((history, if stale { server.tend_shards(reading)? } else { Vec::new() }))
+                    Ok((history, if stale { server.load_workers(reading)? } else { Vec::new() }))
                 };
                 blocking(tend).await?
             }

@@ -18,7 +18,8 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use veilmatch_base::{Error, ErrorKind, Nonce, Result, ensure};
-use veilmatch_gallery::{Records, Run, Setup, Side, Standing, record_bytes};
+use veilmatch_gallery::{CommitState, Records, Run, record_bytes};
+use veilmatch_sharing::{Setup, Side};
 
 use self::connection::{Connection, Endpoint};
 pub use self::database::Database;
@@ -114,10 +115,10 @@ impl Postgres {
     }
 
     /// Where the store stands, if there is one.
-    pub fn standing(&self) -> Result<Option<Standing>> {
+    pub fn commit_state(&self) -> Result<Option<CommitState>> {
         self.transact(|connection| {
             (schema::version(connection)? > 0)
-                .then(|| <dyn Tables>::standing(connection))
+                .then(|| <dyn Tables>::commit_state(connection))
                 .transpose()
         })
     }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use tokio_postgres::Row;
 use veilmatch_base::codec::digest;
 use veilmatch_base::{Error, Nonce, Result};
-use veilmatch_gallery::{Run, Standing};
+use veilmatch_gallery::{CommitState, Run};
 
 use super::connection::{Connection, Rows};
 use crate::tables::{MAX_COUNT, Note, PAGE_ROWS, Tables, Visit, pages};
@@ -194,7 +194,8 @@ impl Tables for Connection {
     /// Every template must have one id, and the index on ids must hold the same as the table.
     fn check(&self) -> Result<()> {
         let tables: &dyn Tables = self;
-        let (runs, Standing { committed, prepared }) = (tables.counted_runs()?, tables.standing()?);
+        let (runs, CommitState { committed, prepared }) =
+            (tables.counted_runs()?, tables.commit_state()?);
         let added = committed.next_slot..prepared.unwrap_or(committed).next_slot;
         let mut expected = runs.iter().flat_map(Run::slots).chain(added);
         let mut difference = [0; 32];

@@ -7,8 +7,8 @@ use veilmatch::{
     Backend, ErrorKind, Existing, Metric, Precision, Result, Security, Spec, SpecBuilder,
 };
 use veilmatch_base::ids::Ids;
-use veilmatch_gallery::insider::{Shares, Witness};
 use veilmatch_gallery::{Known, Operation, Query};
+use veilmatch_sharing::{Shares, Witness};
 
 use crate::network::*;
 

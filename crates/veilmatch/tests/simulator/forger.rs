@@ -6,8 +6,7 @@ use parking_lot::Mutex;
 use veilmatch::parties::{Nonce, ServerStore, Setup, Side, Store};
 use veilmatch::{Backend, Result};
 use veilmatch_base::ids::Ids;
-use veilmatch_gallery::insider::RecordFormat;
-use veilmatch_gallery::{Change, Reading, Records, Run, Standing};
+use veilmatch_gallery::{Change, CommitState, Reading, RecordFormat, Records, Run};
 
 /// Changes all templates' words, which lie end to end.
 pub type Forge = Box<dyn Fn(&mut [u64]) + Send>;
@@ -48,7 +47,7 @@ impl Store for Forger {
     }
 
     delegate! {
-        standing() -> Result<Standing>;
+        commit_state() -> Result<CommitState>;
         runs() -> Result<Vec<Run>>;
         ids_from(first_slot: u64) -> Result<Ids>;
         slots_of(ids: &[&str]) -> Result<Vec<Vec<u64>>>;

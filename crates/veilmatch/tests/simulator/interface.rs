@@ -15,12 +15,12 @@ macro_rules! variants {
 }
 
 mod gallery {
+    use veilmatch::reference::{best, decide};
     use veilmatch::{
         Amendment, Bound, Centring, Client, Comparison, Compute, Cost, Costs, Encoding, Enrollment,
         Entry, Error, ErrorKind, Existing, FORMAT_VERSION, Gallery, IdFault, Identified, IrisRule,
         MAX_DIM, MAX_ID_BYTES, MAX_MAHALANOBIS_DIM, Metric, Precision, Query, Result, Reveal,
         Security, Spec, SpecBuilder, Summary, Usage, Verified, create, in_memory, open,
-        reference::{best, decide},
     };
 
     fn names(gallery: &Gallery, mut enrollment: Enrollment, spec: SpecBuilder, rows: &[f32]) {

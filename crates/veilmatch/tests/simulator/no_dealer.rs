@@ -7,8 +7,8 @@ use parking_lot::Mutex;
 use veilmatch::parties::{Client, Nonce};
 use veilmatch::{Backend, ErrorKind, Existing, Metric, Query, Spec, SpecBuilder};
 use veilmatch_base::ids::Ids;
-use veilmatch_gallery::insider::{Shares, Witness};
 use veilmatch_gallery::{Known, Operation};
+use veilmatch_sharing::{Shares, Witness};
 
 use crate::network::*;
 use crate::views::looks_uniform;

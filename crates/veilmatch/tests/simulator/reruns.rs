@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use veilmatch::parties::{Client, Frame};
 use veilmatch::{ErrorKind, Existing, Metric, Result, Reveal, Security, Spec};
 use veilmatch_gallery::Operation;
-use veilmatch_gallery::insider::Shares;
+use veilmatch_sharing::Shares;
 
 use crate::network::*;
 use crate::scene::place;
@@ -78,7 +78,7 @@ fn a_note_and_its_share_serve_no_other_request() {
             frame.head = [own, &stolen[stolen.len() - NOTE_BYTES..]].concat().into();
         }
     }));
-    let seed = veilmatch_mpc::Seed::fresh();
+    let seed = veilmatch_base::Seed::fresh();
     let shares = Shares { a: Some(seed), b: body.clone(), copy: body };
     let refusal = gallery.send_shares(Operation::Verify { id: "alice".into() }, shares);
     assert!(refusal.unwrap_err().to_string().contains("belongs to another request"));

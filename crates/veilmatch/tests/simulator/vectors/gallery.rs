@@ -5,8 +5,9 @@ use std::collections::VecDeque;
 use futures_lite::future::{block_on, zip};
 use parking_lot::Mutex;
 use veilmatch::parties::*;
-use veilmatch::{Bound, Comparison, Existing, Metric, Precision, Query, Result, Reveal};
-use veilmatch::{Security, Spec};
+use veilmatch::{
+    Bound, Comparison, Existing, Metric, Precision, Query, Result, Reveal, Security, Spec,
+};
 
 use super::{assert_same, blank, logged, recording, restored, stored};
 use crate::network::{CLIENT, DEALER, FROM, HELLO, RELEASE, REPORT, TAG, TO, connect_servers};

@@ -7,8 +7,10 @@ use veilmatch::parties::{Frame, Nonce};
 use veilmatch::{Metric, Result, Spec};
 use veilmatch_gate::messages::{self, Hello, Welcome};
 use veilmatch_gate::proof::{Application, Context};
-use veilmatch_gate::{Credential, Device, DeviceKeys, Issuer, Pass, Protocol, Session, Signed};
-use veilmatch_gate::{Standing, Terminal, Wire};
+use veilmatch_gate::{
+    Credential, Device, DeviceKeys, Issuer, Pass, Protocol, Session, Signed, Standing, Terminal,
+    Wire,
+};
 
 use super::{assert_same, blank, bytes, recording, restored, stored, whole};
 

@@ -1,0 +1,150 @@
+//! The dealer's half (Funshade, protocol 3): masks for templates, and correlations for searches.
+
+use std::ops::Range;
+
+use veilmatch_base::{Nonce, Result, Secret, Seed, bail, ensure};
+use veilmatch_kernels::Word;
+use veilmatch_mpc::gates::{Gates, straight_through};
+use veilmatch_sharing::{in_ring, share};
+use veilmatch_template::Spec;
+
+use super::link::Servers;
+use super::skews::Skews;
+use crate::layout::{Layout, Run, pieces};
+use crate::limits::{max_probes, max_rows};
+use crate::messages::{Randomness, TemplateMasks};
+use crate::owners::Owners;
+use crate::protocol::semi_honest::{Circuit, Outcome};
+
+/// Circuits that each thread deals for before their correlations are sent.
+const CIRCUITS_IN_WAVE: usize = 4;
+
+/// Fills one order.
+pub async fn deal(
+    servers: &mut Servers<'_>,
+    skews: &Skews,
+    spec: &Spec,
+    ordered: Randomness,
+) -> Result<()> {
+    match ordered {
+        Randomness::TemplateMasks { templates } => {
+            let count = templates as usize;
+            ensure!((1..=max_rows(spec)).contains(&count), Limit, "an order for {count} templates");
+            in_ring!(skews.shape.ring, W => deal_masks::<W>(servers, skews, count).await)
+        }
+        Randomness::Refresh { runs } => deal_refresh(servers, skews, spec, runs).await,
+        Randomness::Searches { scope, plan, searches } => {
+            let (layout, count) = (Layout::new(scope.runs)?, searches as usize);
+            ensure!(
+                (1..=max_probes(spec)).contains(&count),
+                Limit,
+                "an order for {count} searches"
+            );
+            let owners = Owners::blank(&scope.merges, layout.rows())?;
+            in_ring!(skews.shape.ring, W => {
+                let circuit = Circuit::<W>::new(spec, plan, layout.rows(), &owners)?;
+                deal_searches(servers, skews, &circuit, &layout, count).await?
+            });
+            servers.send_cost().await
+        }
+        Randomness::Authenticated { .. } => {
+            bail!(Protocol, "this gallery's dealer checks no servers")
+        }
+    }
+}
+
+/// Deals masks that differ by a new batch's skews. B's could come from a second seed, but then every
+/// search would expand two streams for each template instead of one.
+async fn deal_masks<W: Word>(servers: &mut Servers<'_>, skews: &Skews, count: usize) -> Result<()> {
+    let (backend, batch, seed) = (servers.compute.backend, Nonce::fresh(), Seed::fresh());
+    let mut masks = share::from_seed::<W>(backend, &seed, count * skews.shape.width());
+    skews.apply(backend, (batch, 0), &mut masks, share::add);
+    servers.links[0].send(&TemplateMasks { batch, seed: Some(seed) }).await?;
+    servers.links[1].send_with(&TemplateMasks { batch, seed: None }, masks.into()).await
+}
+
+/// Deals what takes these templates from their skews to a new batch's, and a mask for each squared
+/// norm. A adds it and B subtracts it. The new skews hide the old ones in it.
+pub async fn deal_refresh(
+    servers: &mut Servers<'_>,
+    skews: &Skews,
+    spec: &Spec,
+    runs: Vec<Run>,
+) -> Result<()> {
+    let (layout, backend, batch) = (Layout::new(runs)?, servers.compute.backend, Nonce::fresh());
+    let (width, rows) = (skews.shape.width(), layout.rows());
+    ensure!((1..=max_rows(spec)).contains(&rows), Limit, "an order to refresh too much");
+    let steps = in_ring!(skews.shape.ring, W => {
+        let mut steps = Secret::<W>::zeroed(rows * (width + 1));
+        let (entries, norms) = steps.split_at_mut(rows * width);
+        Seed::fresh().fill(backend, 0, 0, bytemuck::cast_slice_mut(norms));
+        skews.apply(backend, (batch, 0), entries, share::add);
+        for (place, run) in layout.tiles(0..rows, rows) {
+            let entries = &mut entries[place * width..][..run.len as usize * width];
+            skews.apply(backend, (run.batch, run.batch_row), entries, share::subtract);
+        }
+        steps.into()
+    });
+    servers.send(&TemplateMasks { batch, seed: None }, steps).await
+}
+
+/// Deals seeds, and then correlations a batch at a time, so that memory stays flat.
+async fn deal_searches<W: Word>(
+    servers: &mut Servers<'_>,
+    skews: &Skews,
+    circuit: &Circuit<'_, W>,
+    layout: &Layout,
+    count: usize,
+) -> Result<()> {
+    let (compute, width, comparison) =
+        (servers.compute, skews.shape.width(), circuit.plan.comparison);
+    let searches: Vec<_> =
+        (0..count).map(|_| (Nonce::fresh(), [Seed::fresh(), Seed::fresh()])).collect();
+    servers.send_seeds(&searches).await?;
+    let mut probe_skews = Secret::<W>::zeroed(count * width);
+    for (skew, (_, [of_a, of_b])) in probe_skews.chunks_mut(width).zip(&searches) {
+        share::add(skew, &share::from_seed(compute.backend, of_b, width));
+        share::subtract(skew, &share::from_seed(compute.backend, of_a, width));
+    }
+    let probes = skews.probes(layout, &probe_skews);
+    let gates = |search: usize, chunk: Option<&Range<usize>>| {
+        let bytes = chunk.map_or(0, |chunk| chunk.len() * circuit.dealt_bytes());
+        Gates::dealer(circuit.lane(compute.backend, chunk), searches[search].1.each_ref(), bytes)
+    };
+    // The dealer's share is taken from the servers', so it holds a secret threshold negated.
+    let threshold =
+        W::wrap(if circuit.spec.has_secret_bound() { -skews.key.threshold() } else { 0 });
+    let wave_len = CIRCUITS_IN_WAVE * compute.threads.min(16);
+
+    let mut outcomes: Vec<Vec<Outcome<W>>> = (0..count).map(|_| Vec::new()).collect();
+    for rows in circuit.batches(count, 0) {
+        let terms =
+            skews.cross_terms::<W>((compute, servers.meter), layout, &probes, rows.clone())?;
+        for wave in circuit.cells(rows, count).collect::<Vec<_>>().chunks(wave_len) {
+            let bytes = wave.iter().map(|(chunk, _)| 4 * chunk.len() * circuit.dealt_bytes()).sum();
+            let dealt = compute.map(bytes, wave.iter().collect(), |(chunk, search)| {
+                let (mut gates, terms) = (gates(*search, Some(chunk)), terms.of(*search, chunk));
+                let cell = circuit.cell(&mut gates, chunk.clone(), terms, threshold);
+                Ok((*search, straight_through(cell)?, gates.finish()?))
+            })?;
+            for (search, outcome, correlations) in dealt {
+                outcomes[search].push(outcome);
+                servers.send_correlations(comparison, correlations).await?;
+            }
+        }
+    }
+
+    for wave in pieces(0..count, wave_len.min(circuit.conclusions_at_once())) {
+        let cells: Vec<_> =
+            wave.map(|search| (search, std::mem::take(&mut outcomes[search]))).collect();
+        let dealt = compute.map(cells.len() * layout.rows(), cells, |(search, cells)| {
+            let mut gates = gates(search, None);
+            straight_through(circuit.conclude(&mut gates, cells, &[]))?;
+            gates.finish()
+        })?;
+        for correlations in dealt {
+            servers.send_correlations(comparison, correlations).await?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,100 @@
+//! The skews of the stored templates, as the dealer expands them, and their products with probes'.
+//!
+//! The dealer keeps one key and no other state. A batch's skews follow from that key and a name which
+//! the dealer draws when it masks the batch, and which the servers store. So no crash or restore can
+//! make it mask two templates alike, and a change needs no agreement from it.
+
+use std::ops::Range;
+
+use veilmatch_base::{Compute, Meter, Nonce, Result, Secret, ensure};
+use veilmatch_kernels::{Backend, Rows, Word};
+use veilmatch_sharing::{DealerKey, Setup, Shape};
+
+use crate::layout::Layout;
+use crate::scan::{Passes, Probes, Products, SHARED_BYTES, Sharded, Sink, WorkerPool, tile_rows};
+
+pub struct Skews {
+    pub key: DealerKey,
+    pub shape: Shape,
+    passes: Passes,
+    pub workers: Option<WorkerPool>,
+}
+
+impl Skews {
+    /// Fails for another gallery's key, under which every score would be random.
+    pub fn new(setup: &Setup, key: DealerKey) -> Result<Self> {
+        ensure!(setup.spec.has_dealer(), Usage, "this gallery was made to have no dealer");
+        ensure!(
+            key.gallery() == setup.gallery,
+            OutOfSync,
+            "this dealer's key is another gallery's"
+        );
+        Ok(Self { key, shape: Shape::of(&setup.spec), passes: Passes::default(), workers: None })
+    }
+
+    /// Adds or subtracts the skews of neighbouring templates of a batch.
+    pub fn apply<W: Word>(
+        &self,
+        backend: Backend,
+        (batch, first_row): (Nonce, u64),
+        rows: &mut [W],
+        apply: fn(&mut [W], &[W]),
+    ) {
+        let (width, stride) = (self.shape.width(), self.stride() / W::BYTES);
+        let mut skews = Secret::<W>::zeroed(rows.len() / width * stride);
+        self.expand(backend, batch, first_row, skews.bytes_mut());
+        for (row, skew) in rows.chunks_mut(width).zip(skews.chunks(stride)) {
+            apply(row, &skew[..width]);
+        }
+    }
+
+    /// The skews of some probes, ready for [`Self::cross_terms`].
+    pub fn probes<W: Word>(&self, layout: &Layout, skews: &[W]) -> Probes {
+        Probes::new(self.shape, skews, layout.digest(), false)
+    }
+
+    /// By how much the servers' shares of each product exceed it: twice the product of the skews.
+    pub fn cross_terms<W: Word>(
+        &self,
+        spending: (Compute, &Meter),
+        layout: &Layout,
+        probes: &Probes,
+        rows: Range<usize>,
+    ) -> Result<Products> {
+        // A verification's few rows are not worth a trip to the workers.
+        let pool = self.workers.as_ref().filter(|_| layout.rows() * self.stride() >= SHARED_BYTES);
+        let workers = pool.map(|pool| Sharded { pool, layout, less_norms: false });
+        let scan = |rows, sink: &mut Sink<W>| self.scan(layout, rows, sink);
+        self.passes.run(spending, probes, rows, workers, scan)
+    }
+
+    /// One thread's or worker's part of those.
+    pub fn scan<W: Word>(
+        &self,
+        layout: &Layout,
+        rows: Range<usize>,
+        sink: &mut Sink<W>,
+    ) -> Result<()> {
+        let stride = self.stride();
+        let tile_rows = tile_rows(4 * stride).min(rows.len());
+        let mut tile = Secret::<u8>::zeroed(tile_rows * stride);
+        for (place, run) in layout.tiles(rows, tile_rows) {
+            let skews = &mut tile[..run.len as usize * stride];
+            self.expand(sink.backend, run.batch, run.batch_row, skews);
+            sink.multiply(Rows::new(skews, stride, self.shape.width() * W::BYTES), place);
+        }
+        for products in sink.each() {
+            products.iter_mut().for_each(|product| *product = product.plus(*product));
+        }
+        Ok(())
+    }
+
+    fn expand(&self, backend: Backend, batch: Nonce, first_row: u64, out: &mut [u8]) {
+        self.key.seed(&batch.0).fill(backend, 0, first_row * (self.stride() / 16) as u64, out);
+    }
+
+    /// Each template's skew starts on an AES block, so that any one can be expanded alone.
+    fn stride(&self) -> usize {
+        (self.shape.width() * self.shape.word_bytes()).next_multiple_of(16)
+    }
+}

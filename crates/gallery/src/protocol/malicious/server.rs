@@ -1,0 +1,219 @@
+//! A server's half: it proves the client's vectors to the dealer, evaluates, and reports.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use bytes::Bytes;
+use veilmatch_base::codec::{Digest, digest};
+use veilmatch_base::{Result, Secret, Seed};
+use veilmatch_mpc::gates::authenticated::{Authenticated, MacKeys};
+use veilmatch_mpc::gates::{Comparison, Correlations, Gates, Lane, lockstep};
+use veilmatch_sharing::proof::Provable;
+use veilmatch_sharing::{Witness, share};
+
+use super::circuit::{Circuit, Decision, Party};
+use super::output::{OutputKey, as_share, pads};
+use crate::messages::{
+    Challenge, DealerCost, Input, MaskedShares, MaskedVectors, Proof, Randomness, Release, Report,
+    Task, TemplateMasks,
+};
+use crate::protocol::Batch;
+use crate::protocol::answer::Padded;
+use crate::protocol::dealt::{self, order, receive_correlations, receive_seeds};
+use crate::protocol::search::{Correlated, InputShare, Preprocessed, Queries, Search};
+use crate::scan::{Products, View};
+use crate::session::{Agreed, Context, Verdict};
+
+const COMPARISON: Comparison = Comparison::OneRound;
+
+/// One query on its way through a server.
+struct Evaluator<'a, 's> {
+    session: &'a mut Agreed<'s>,
+    view: &'a View<'a>,
+    seed: &'a Seed,
+    keys: &'a MacKeys,
+    /// Those that were preprocessed. Any others come from the dealer as they are needed.
+    circuits: VecDeque<Correlations>,
+    /// For each circuit so far, the hash of this server's shares of its MAC checks.
+    mac_checks: Vec<Digest>,
+}
+
+/// Moves `count` templates from the client's masks to the dealer's skews.
+pub async fn enroll(session: &mut Agreed<'_>, share: InputShare, count: usize) -> Result<Batch> {
+    let masked = prove(session, share, count, Task::Enroll).await?;
+    let (TemplateMasks { batch, .. }, offsets) =
+        session.dealer.receive_with(size_of_val(&*masked)).await?;
+    // Each squared norm is among its template's entries, so the words that follow those stay zero.
+    let mut words = Secret::concat([&*Secret::<u64>::from_bytes(&offsets), &vec![0; count]]);
+    share::subtract(&mut words[..masked.len()], &masked);
+    Ok(Batch { name: batch, words: words.into_bytes() })
+}
+
+/// Has `count` searches dealt, one at a time.
+pub async fn preprocess(
+    session: &mut Agreed<'_>,
+    search: &Search<'_>,
+    count: usize,
+    keep: &dyn Fn(Vec<Preprocessed>),
+) -> Result<()> {
+    let circuit = Circuit::new(session.spec, search.plan.reveal, search.rows(), search.owners)?;
+    for _ in 0..count {
+        let mut drawn = dealt::draw(session, search, 1).await?;
+        for _ in 0..circuit.lanes() {
+            drawn[0].circuits.push_back(receive_correlations(session, COMPARISON).await?);
+        }
+        let DealerCost(dealer_cost) = session.dealer.receive().await?;
+        keep(Preprocessed::all(search.plan, drawn, [session.meter.take(), dealer_cost]));
+    }
+    Ok(())
+}
+
+/// The answer for one probe, under pads that the dealer releases only if nobody cheated.
+pub async fn search(
+    session: &mut Agreed<'_>,
+    search: &Search<'_>,
+    Queries { share, mut preprocessed, excluded, .. }: Queries,
+) -> Result<Padded> {
+    let (backend, reveal, rows) = (session.compute.backend, search.plan.reveal, search.rows());
+    let circuit = Circuit::new(session.spec, reveal, rows, search.owners)?;
+    let (probe, Correlated { seed, circuits, .. }) =
+        open(session, search, share, preprocessed.pop(), false).await?;
+    let (keys, no_pads) = (&MacKeys::of(backend, &[&seed]), pads(backend, None, reveal, rows));
+    let (view, mac_checks) = (&search.view, Vec::new());
+    let mut party = Evaluator { session, view, seed: &seed, keys, circuits, mac_checks };
+
+    let excluded = excluded.first().map_or(&[][..], Vec::as_slice);
+    let answer = circuit.search(&mut party, &probe, &no_pads, excluded).await?;
+    Ok(Padded::by_dealer(&party.report(0).await?, &as_share(&answer, reveal, rows)))
+}
+
+/// Has the dealer decide whether any row matches, and tell the servers and the client.
+pub async fn verify(
+    session: &mut Agreed<'_>,
+    search: &Search<'_>,
+    share: InputShare,
+) -> Result<Padded> {
+    let circuit = Circuit::new(session.spec, search.plan.reveal, search.rows(), search.owners)?;
+    let (probe, Correlated { seed, circuits, .. }) =
+        open(session, search, share, None, true).await?;
+    let keys = &MacKeys::of(session.compute.backend, &[&seed]);
+    let (view, mac_checks) = (&search.view, Vec::new());
+    let mut party = Evaluator { session, view, seed: &seed, keys, circuits, mac_checks };
+
+    let decision = match circuit.verify(&mut party, &probe, &[0]).await? {
+        Decision::Trapped(share, _) => share ^ party.session.pads::<u64>(1)[0],
+        Decision::Padded(decision) => decision,
+    };
+    party.session.tally.verdict = Verdict::NoMatch;
+    Ok(Padded::by_dealer(&party.report(decision).await?, &[]))
+}
+
+/// Moves a probe from the client's mask to that of a search, which is `preprocessed` or dealt now.
+async fn open(
+    session: &mut Agreed<'_>,
+    search: &Search<'_>,
+    share: InputShare,
+    preprocessed: Option<Preprocessed>,
+    verifies: bool,
+) -> Result<(Secret<u64>, Correlated)> {
+    let task = match &preprocessed {
+        Some(search) => Task::Preprocessed(search.ticket()),
+        None => Task::Query { scope: search.scope(), reveal: search.plan.reveal, verifies },
+    };
+    let masked = prove(session, share, 1, task).await?;
+    let (MaskedVectors, offsets) = session.dealer.receive_with(size_of_val(&*masked)).await?;
+    let mut probe = Secret::from_bytes(&offsets);
+    share::subtract(&mut probe, &masked);
+    let correlated = match preprocessed {
+        Some(search) => search.spend(session),
+        None => session.offline(async |it| receive_seeds(it, 1).await).await?.remove(0),
+    };
+    Ok((probe, correlated))
+}
+
+/// Places the order for a task, and proves to the dealer that its `count` vectors are valid, their
+/// norms included. Returns what they lack of their masks, which is of no use until the dealer answers.
+async fn prove(
+    session: &mut Agreed<'_>,
+    share: InputShare,
+    count: usize,
+    task: Task,
+) -> Result<Secret<u64>> {
+    let InputShare::Masked(bytes, sealed_seed, binding) = share else {
+        return Err(InputShare::misdirected());
+    };
+    let witness = Witness::of(session.spec);
+    let shares = Provable::parse(&bytes, witness.entries(), count)?;
+    // The share begins with a seed, so its hash lets the dealer test no guess.
+    let input =
+        Input { sealed_seed, binding, share: blake3::hash(&bytes).into(), count: count as u32 };
+    order(session, Randomness::Authenticated { input, task }).await?;
+
+    let Challenge(challenge) = session.dealer.receive().await?;
+    let proof = witness.statement().prove(session.compute.backend, &shares, &challenge);
+    session.dealer.send_with(&Proof, proof.into()).await?;
+    Ok(witness.records(count, false, |index| Secret::concat([shares.share(index)])))
+}
+
+impl Evaluator<'_, '_> {
+    /// Sends the dealer the MAC checks and this server's part of any `decision`, and returns its
+    /// output for the client.
+    async fn report(self, decision: u64) -> Result<Bytes> {
+        let Self { session, mac_checks, .. } = self;
+        // Neither the dealer nor a client knows this salt, so they can test no guess against the hash.
+        let mac_checks = digest("veilmatch gallery residues", &(session.challenge(), mac_checks));
+        session.dealer.send(&Report { mac_checks, decision }).await?;
+        let (Release { matched, cost }, output) =
+            session.dealer.receive_with(OutputKey::SEALED_BYTES).await?;
+        if matched {
+            session.tally.verdict = Verdict::Match;
+        }
+        session.tally.dealer_cost += cost;
+        Ok(output)
+    }
+}
+
+impl<'a> Party<'a> for Evaluator<'a, '_> {
+    const EVALUATES: bool = true;
+
+    async fn run<J: Send, T: Send, F: Future<Output = Result<(T, Authenticated<'a>)>> + Send>(
+        &mut self,
+        jobs: Vec<J>,
+        rows: usize,
+        work: impl Fn(Authenticated<'a>, J) -> F + Sync,
+    ) -> Result<Vec<T>> {
+        let (Context { side, compute, .. }, mut circuits) = (**self.session, Vec::new());
+        for (number, job) in (self.mac_checks.len() as u32..).zip(jobs) {
+            let correlations = match self.circuits.pop_front() {
+                Some(correlations) => correlations,
+                None => {
+                    self.session
+                        .offline(async |it| receive_correlations(it, COMPARISON).await)
+                        .await?
+                }
+            };
+            let lane = Lane { backend: compute.backend, comparison: COMPARISON, number };
+            let (gates, mailbox) = Gates::server(lane, side, self.seed, correlations);
+            let circuit = work(Authenticated::new(gates, self.keys), job);
+            circuits.push((mailbox, async move {
+                let (output, gates) = circuit.await?;
+                Ok((output, gates.finish()?.1))
+            }));
+        }
+        let bytes = 512 * rows * circuits.len();
+        let done =
+            lockstep(&mut self.session.peer, &MaskedShares, compute, bytes, circuits).await?;
+        let (outputs, mac_checks): (_, Vec<_>) = done.into_iter().unzip();
+        self.mac_checks.extend(mac_checks);
+        Ok(outputs)
+    }
+
+    fn products(&self, vectors: &[u64], rows: Range<usize>) -> Result<Products> {
+        let spending = (self.session.compute, self.session.meter);
+        self.view.products::<u64>(spending, &self.view.probes(vectors, false), rows)
+    }
+
+    fn first_record(&self) -> Result<Secret<u64>> {
+        self.view.read(self.session.compute.backend, 0..1)
+    }
+}
