@@ -1,4 +1,4 @@
-"""Draws the README's chart from the table in docs/benchmarks.md#answers-and-batches.
+"""Draws docs/speed.svg from the table in docs/reference/benchmarks.md#answers-and-batches.
 
 python scripts/speed_chart.py [OUT]
 """
@@ -22,7 +22,7 @@ BARS = (
 
 def read_table() -> dict[str, dict[str, str]]:
     """Each row's cells, by the row's first cell and then by the column's heading."""
-    page = (DOCS / "benchmarks.md").read_text(encoding="utf-8")
+    page = (DOCS / "reference" / "benchmarks.md").read_text(encoding="utf-8")
     section = page.partition("\n## Answers and batches\n")[2]
     table = next(part for part in section.split("\n\n") if part.startswith("|"))
     head, _, *rows = ([cell.strip() for cell in it.split("|")[1:-1]] for it in table.splitlines())
