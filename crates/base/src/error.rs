@@ -41,7 +41,7 @@ macro_rules! kinds {
 }
 
 kinds! {
-    /// A dimension, metric or bound that makes no sense.
+    /// A dimension, metric or threshold that makes no sense.
     InvalidSpec = "invalid-spec",
     /// A template or probe that the gallery cannot hold.
     InvalidTemplate = "invalid-template",

@@ -10,8 +10,8 @@
 use veilmatch_base::{Link, Result, Secret};
 use veilmatch_kernels::PICKS;
 
+use crate::keys::Keys;
 use crate::messages::Levels;
-use crate::session::Keys;
 use crate::tree;
 
 /// The dimension, `k`.

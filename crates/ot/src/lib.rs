@@ -14,6 +14,7 @@ pub mod base;
 mod extension;
 mod ferret;
 mod gilboa;
+mod keys;
 mod messages;
 mod outer;
 mod session;

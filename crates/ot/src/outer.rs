@@ -37,7 +37,7 @@ impl Shape {
         let Self { count, rows, columns } = self;
         ensure!(count.min(rows).min(columns) > 0, Usage, "there is nothing in {self}");
         ensure!(
-            count.saturating_mul(rows.max(columns)) < 1 << 32,
+            (count as u64).saturating_mul(rows.max(columns) as u64) < 1 << 32,
             Limit,
             "{self} are too many: each factor must have fewer than 2^32 entries"
         );

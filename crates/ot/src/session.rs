@@ -1,4 +1,4 @@
-//! What one party keeps between calls: its seeds, and a stock of transfers that it hands out once.
+//! What one party keeps between calls: its seeds, and a pool of transfers that it hands out once.
 
 use veilmatch_base::codec::{Digest, digest};
 use veilmatch_base::memory::copy;
@@ -8,6 +8,7 @@ use veilmatch_os::Process;
 
 use crate::extension::Extension;
 use crate::ferret;
+use crate::keys::Keys;
 use crate::messages::{Call, Hello};
 
 /// Up to so many transfers come from the extension, as Ferret's first inputs would cost as much.
@@ -24,22 +25,8 @@ pub struct Session {
     extended: usize,
     /// For Ferret's next round.
     inputs: Option<Secret<u128>>,
-    stock: Secret<u128>,
+    pool: Secret<u128>,
     used: usize,
-}
-
-/// Public AES keys, which both parties draw in the same order. The more blocks are hashed under one
-/// key, the easier it is to hit any of them by guessing, so each serves a few thousand.
-pub struct Keys {
-    pub backend: Backend,
-    last: u128,
-}
-
-impl Keys {
-    pub fn next(&mut self) -> [u8; 16] {
-        self.last = self.last.wrapping_add(1);
-        self.last.to_le_bytes()
-    }
 }
 
 impl Session {
@@ -63,7 +50,7 @@ impl Session {
             extension: Extension::start(peer, backend, &name, sender).await?,
             extended: 0,
             inputs: None,
-            stock: Secret::zeroed(0),
+            pool: Secret::zeroed(0),
             used: 0,
         })
     }
@@ -108,11 +95,11 @@ impl Session {
         );
         (self.in_call, self.calls) = (true, self.calls + 1);
 
-        let lacking = transfers.saturating_sub(self.stock.len() - self.used);
+        let lacking = transfers.saturating_sub(self.pool.len() - self.used);
         if lacking > 0 && self.inputs.is_none() && lacking <= MOST_EXTENDED - self.extended {
             self.extended += lacking;
             let more = self.extension.extend(peer, self.keys.backend, lacking).await?;
-            (self.stock, self.used) = (Secret::concat([&self.stock[self.used..], &more]), 0);
+            (self.pool, self.used) = (Secret::concat([&self.pool[self.used..], &more]), 0);
         }
         Ok(())
     }
@@ -124,12 +111,12 @@ impl Session {
     /// Fills `transfers` with the next ones.
     pub async fn take(&mut self, peer: &mut Link<'_>, mut transfers: &mut [u128]) -> Result<()> {
         while !transfers.is_empty() {
-            if self.used == self.stock.len() {
-                self.restock(peer).await?;
+            if self.used == self.pool.len() {
+                self.refill(peer).await?;
             }
-            let len = transfers.len().min(self.stock.len() - self.used);
+            let len = transfers.len().min(self.pool.len() - self.used);
             let part = transfers.split_off_mut(..len).expect("it is no longer than they are");
-            copy(part, &self.stock[self.used..][..len]);
+            copy(part, &self.pool[self.used..][..len]);
             self.used += len;
         }
         Ok(())
@@ -144,17 +131,17 @@ impl Session {
         Ok(transfers)
     }
 
-    async fn restock(&mut self, peer: &mut Link<'_>) -> Result<()> {
+    async fn refill(&mut self, peer: &mut Link<'_>) -> Result<()> {
         let inputs = match self.inputs.take() {
             Some(inputs) => inputs,
             None => {
-                (self.stock, self.used) = (Secret::zeroed(ferret::OUTPUTS), ferret::OUTPUTS);
+                (self.pool, self.used) = (Secret::zeroed(ferret::OUTPUTS), ferret::OUTPUTS);
                 self.extension.extend(peer, self.keys.backend, ferret::INPUTS).await?
             }
         };
         let offset = self.offset();
-        ferret::round(peer, &mut self.keys, offset, inputs, &mut self.stock).await?;
-        self.inputs = Some(Secret::concat([&self.stock[..ferret::INPUTS]]));
+        ferret::round(peer, &mut self.keys, offset, inputs, &mut self.pool).await?;
+        self.inputs = Some(Secret::concat([&self.pool[..ferret::INPUTS]]));
         self.used = ferret::INPUTS;
         Ok(())
     }

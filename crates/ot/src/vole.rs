@@ -23,8 +23,9 @@ use veilmatch_base::{Link, Result, Secret};
 use veilmatch_kernels::{LINE_BYTES, Word};
 
 use crate::gilboa::{self, bits};
+use crate::keys::Keys;
 use crate::messages::{Levels, Payloads};
-use crate::session::{Keys, Session};
+use crate::session::Session;
 use crate::{Shape, pieces, tree};
 
 /// The weight of the noise.

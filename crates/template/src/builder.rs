@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use veilmatch_base::{Result, bail, ensure};
 
 use crate::options::Options;
-use crate::{Centring, Encoding, Metric, Spec, Step};
+use crate::{Centring, Metric, Step};
 
 /// The most entries in a template.
 pub const MAX_DIM: usize = 65_536;
@@ -36,7 +36,7 @@ pub enum Security {
     Malicious,
 }
 
-/// A [`Spec`] that has not been checked.
+/// A [`crate::Spec`] that has not been checked.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SpecBuilder {
     pub(crate) dim: usize,
@@ -45,9 +45,9 @@ pub struct SpecBuilder {
     pub(crate) max_distance: Option<f64>,
     pub(crate) max_norm: Option<f64>,
     pub(crate) whitening: Option<Vec<f64>>,
-    /// The bound here only stands in for the real one, with which it shares its encoding.
+    /// The threshold here only stands in for the real one, with which it shares its encoding.
     pub(crate) secret_threshold: bool,
-    /// The bound that chose the scale, if it has been changed since.
+    /// The threshold that chose the scale, if it has been changed since.
     pub(crate) first_threshold: Option<f64>,
     pub(crate) gallery_size: Option<u64>,
     pub(crate) model: Option<String>,
@@ -84,13 +84,13 @@ impl SpecBuilder {
     }
 
     /// Templates match if they are at least this similar.
-    pub fn min_similarity(self, bound: impl Into<Option<f64>>) -> Self {
-        Self { min_similarity: bound.into(), ..self }
+    pub fn min_similarity(self, threshold: impl Into<Option<f64>>) -> Self {
+        Self { min_similarity: threshold.into(), ..self }
     }
 
     /// Templates match if they are at most this far apart.
-    pub fn max_distance(self, bound: impl Into<Option<f64>>) -> Self {
-        Self { max_distance: bound.into(), ..self }
+    pub fn max_distance(self, threshold: impl Into<Option<f64>>) -> Self {
+        Self { max_distance: threshold.into(), ..self }
     }
 
     /// The threshold of verifications, if it is not that of searches. A search is never looser.
@@ -117,7 +117,7 @@ impl SpecBuilder {
     }
 
     /// Under a distance, no template or probe is shorter than this, after any whitening. Without it a
-    /// client may send the zero vector, which matches every template that is shorter than the bound.
+    /// client may send the zero vector, which matches every template that is shorter than the threshold.
     pub fn min_norm(self, norm: impl Into<Option<f64>>) -> Self {
         Self { min_norm: norm.into(), ..self }
     }
@@ -140,7 +140,7 @@ impl SpecBuilder {
         Self { whitening: matrix.into(), ..self }
     }
 
-    /// How many templates the bound was chosen for. More make a false match likelier than intended.
+    /// How many templates the threshold was chosen for. More make a false match likelier than intended.
     pub fn gallery_size(self, templates: impl Into<Option<u64>>) -> Self {
         Self { gallery_size: templates.into(), ..self }
     }
@@ -165,8 +165,8 @@ impl SpecBuilder {
         Self { max_shift: columns.into(), ..self }
     }
 
-    /// Checks everything, and derives the encoding.
-    pub fn build(self) -> Result<Spec> {
+    /// The checks that need no encoding.
+    pub(crate) fn check(&self) -> Result<()> {
         let max_dim =
             if self.metric == Metric::Mahalanobis { MAX_MAHALANOBIS_DIM } else { MAX_DIM };
         ensure!(self.dim > 0, InvalidSpec, "dim must be at least 1");
@@ -193,10 +193,7 @@ impl SpecBuilder {
             InvalidSpec,
             "only masked-hamming takes min_overlap and max_shift"
         );
-        let threshold = self.threshold()?;
-        let encoding = Encoding::derive(&self, threshold)?;
-        self.check_thresholds(&encoding)?;
-        Ok(Spec { centred: self.centred(&encoding, threshold)?, given: self, encoding })
+        Ok(())
     }
 
     /// Records the threshold that chose the scale, so that another can take its place.
@@ -220,14 +217,16 @@ impl SpecBuilder {
         let metric = self.metric;
         let similarity = ("min_similarity", self.min_similarity);
         let distance = ("max_distance", self.max_distance);
-        let ((name, bound), (other_name, other)) =
+        let ((name, threshold), (other_name, other)) =
             if metric.is_distance() { (distance, similarity) } else { (similarity, distance) };
         ensure!(other.is_none(), InvalidSpec, "{metric} takes {name}, not {other_name}");
-        let Some(bound) = bound else { bail!(InvalidSpec, "{metric} needs a bound: give {name}") };
-        self.check_range(name, bound).map(|()| bound)
+        let Some(threshold) = threshold else {
+            bail!(InvalidSpec, "{metric} needs a bound: give {name}")
+        };
+        self.check_range(name, threshold).map(|()| threshold)
     }
 
-    pub(crate) fn check_range(&self, name: &str, bound: f64) -> Result<()> {
+    pub(crate) fn check_range(&self, name: &str, threshold: f64) -> Result<()> {
         let metric = self.metric;
         let (low, high) = match metric {
             Metric::Cosine => (-1.0, 1.0),
@@ -237,14 +236,14 @@ impl SpecBuilder {
             Metric::Euclidean | Metric::Mahalanobis => (0.0, MAX_MAGNITUDE),
         };
         ensure!(
-            (low..=high).contains(&bound),
+            (low..=high).contains(&threshold),
             InvalidSpec,
-            "{name} is {bound:?}, but under {metric} it must be from {low:?} to {high:?}"
+            "{name} is {threshold:?}, but under {metric} it must be from {low:?} to {high:?}"
         );
         ensure!(
-            metric != Metric::Hamming || bound.fract() == 0.0,
+            metric != Metric::Hamming || threshold.fract() == 0.0,
             InvalidSpec,
-            "{name} is {bound:?}, but under hamming it counts bits and must be a whole number"
+            "{name} is {threshold:?}, but under hamming it counts bits and must be a whole number"
         );
         Ok(())
     }

@@ -13,7 +13,7 @@ pub(crate) const NORM_SLACK: f64 = 1.0 + 1e-6;
 const COSINE_SCALE: f64 = (1 << 14) as f64;
 /// A length is well resolved if it spans this many quantisation steps.
 pub(crate) const MIN_STEPS: f64 = 1024.0;
-/// With no `max_norm`, templates may be this many times longer than the bound suggests.
+/// With no `max_norm`, templates may be this many times longer than the threshold suggests.
 const DEFAULT_HEADROOM: f64 = 8192.0;
 /// The longest templates that 64 bits hold with no scaling down, which keeps integers exact.
 const EXACT_NORM: f64 = (1 << 30) as f64;
@@ -63,21 +63,21 @@ pub struct Encoding {
     /// The smallest ring of the precision with that many bits; under malicious security, 32 more.
     #[doc(hidden)]
     pub ring: Ring,
-    /// Whether the bound spans so few steps that short vectors, unless they are exact, would be
+    /// Whether the threshold spans so few steps that short vectors, unless they are exact, would be
     /// rounded beyond use. Those are then refused.
     #[doc(hidden)]
     pub coarse: bool,
-    /// Decisions can differ from those on real numbers only this close to the bound.
+    /// Decisions can differ from those on real numbers only this close to the threshold.
     pub rounding_bound: f64,
     /// See [`crate::Spec::iris`].
     pub(crate) iris: Option<IrisRule>,
 }
 
 impl Encoding {
-    pub(crate) fn derive(spec: &SpecBuilder, bound: f64) -> Result<Self> {
+    pub(crate) fn derive(spec: &SpecBuilder, given: f64) -> Result<Self> {
         let compact = spec.precision == Precision::Compact;
         let encoding = match spec.metric {
-            Metric::Hamming => Self::new(1.0, true, -bound, spec.dim as f64, 0.0),
+            Metric::Hamming => Self::new(1.0, true, -given, spec.dim as f64, 0.0),
             Metric::MaskedHamming => {
                 ensure!(
                     !compact,
@@ -87,14 +87,14 @@ impl Encoding {
                 // What is compared is four times a difference of products of two counts.
                 let span = 4.0 * (spec.dim as f64).powi(2);
                 Self {
-                    iris: Some(IrisRule::derive(spec, bound)?),
+                    iris: Some(IrisRule::derive(spec, given)?),
                     ..Self::new(1.0, false, 0.0, span, 0.0)
                 }
             }
-            Metric::Cosine if compact => Self::compact_cosine(spec.dim, bound)?,
-            Metric::Cosine => Self::cosine(spec.dim, bound),
-            Metric::InnerProduct => Self::inner_product(spec, bound)?,
-            Metric::Euclidean | Metric::Mahalanobis => Self::distance(spec, bound)?,
+            Metric::Cosine if compact => Self::compact_cosine(spec.dim, given)?,
+            Metric::Cosine => Self::cosine(spec.dim, given),
+            Metric::InnerProduct => Self::inner_product(spec, given)?,
+            Metric::Euclidean | Metric::Mahalanobis => Self::distance(spec, given)?,
         };
         ensure!(
             !compact || encoding.comparison_bits <= 16,
@@ -102,7 +102,7 @@ impl Encoding {
             "dim is too large for compact precision; leave that out"
         );
         let ring = match spec.security {
-            Security::Malicious => encoding.guarded_ring(spec)?,
+            Security::Malicious => encoding.malicious_ring(spec)?,
             Security::SemiHonest if compact => Ring::Bits16,
             Security::SemiHonest => encoding.ring,
         };
@@ -146,7 +146,7 @@ impl Encoding {
     }
 
     /// The ring in which scores leave room above them for their authentication.
-    fn guarded_ring(&self, spec: &SpecBuilder) -> Result<Ring> {
+    fn malicious_ring(&self, spec: &SpecBuilder) -> Result<Ring> {
         ensure!(
             self.iris.is_none(),
             InvalidSpec,
@@ -167,12 +167,12 @@ impl Encoding {
 
     /// The cosine as a distance between unit vectors: rounding this coarse changes their lengths,
     /// which disturbs a dot product several times as much as it does a small distance.
-    fn compact_cosine(dim: usize, bound: f64) -> Result<Self> {
+    fn compact_cosine(dim: usize, given: f64) -> Result<Self> {
         let scale = compact_scale(dim, 1.0)?;
         let span = span(dim, 1.0, scale);
         // On average, rounding adds a sixth to the square of each entry's difference.
-        let (square, bias) = (2.0 * (1.0 - bound) * scale * scale, dim as f64 / 6.0);
-        let threshold = match bound {
+        let (square, bias) = (2.0 * (1.0 - given) * scale * scale, dim as f64 / 6.0);
+        let threshold = match given {
             1.0 => 0.0,
             -1.0 => -span,
             _ => -(square + bias).floor().min(span),
@@ -187,45 +187,45 @@ impl Encoding {
         Ok(Self { squared_norms: (least as u64, encoding.squared_norms.1), ..encoding })
     }
 
-    fn cosine(dim: usize, bound: f64) -> Self {
+    fn cosine(dim: usize, given: f64) -> Self {
         let span = span(dim, 1.0, COSINE_SCALE);
         let rounding = product_rounding(dim, 1.0, COSINE_SCALE);
         // Rounding must not spoil the two ends: at 1 a template matches itself, at -1 everyone.
-        let (subtracts_norms, threshold) = match bound {
+        let (subtracts_norms, threshold) = match given {
             1.0 => (true, 0.0),
             -1.0 => (false, (-span / 2.0).ceil()),
-            _ => (false, product_threshold(bound, COSINE_SCALE)),
+            _ => (false, product_threshold(given, COSINE_SCALE)),
         };
         Self::new(COSINE_SCALE, subtracts_norms, threshold, span, rounding)
     }
 
-    fn inner_product(spec: &SpecBuilder, bound: f64) -> Result<Self> {
+    fn inner_product(spec: &SpecBuilder, given: f64) -> Result<Self> {
         let length = spec.first_threshold.unwrap_or(spec.threshold()?).abs().sqrt();
         let limit = spec.max_norm.unwrap_or_else(|| default_limit(length));
         ensure!(
-            bound.abs() <= limit * limit,
+            given.abs() <= limit * limit,
             InvalidSpec,
-            "min_similarity is {bound:?}, but with max_norm {limit:?} every inner product lies \
+            "min_similarity is {given:?}, but with max_norm {limit:?} every inner product lies \
              between {:?} and {:?}; correct one of the two",
             -limit * limit,
             limit * limit
         );
-        // A bound near zero says nothing of how long templates are; they are seldom below an eighth.
+        // A threshold near zero says nothing of how long templates are; they are seldom below an eighth.
         let scale = choose_scale(spec, limit, length.max(limit.min(1.0) / 8.0))?;
         let coarse = is_coarse(spec, scale, length);
         let (span, rounding) =
             (span(spec.dim, limit, scale), product_rounding(spec.dim, limit, scale));
-        let encoding = Self::new(scale, false, product_threshold(bound, scale), span, rounding);
+        let encoding = Self::new(scale, false, product_threshold(given, scale), span, rounding);
         Ok(Self { norm_limit: Some(limit), coarse, ..encoding })
     }
 
-    fn distance(spec: &SpecBuilder, bound: f64) -> Result<Self> {
+    fn distance(spec: &SpecBuilder, given: f64) -> Result<Self> {
         let length = spec.first_threshold.unwrap_or(spec.threshold()?);
         let limit = spec.max_norm.map_or_else(|| default_limit(length), |norm| norm * gain(spec));
         ensure!(
-            bound <= 2.0 * limit,
+            given <= 2.0 * limit,
             InvalidSpec,
-            "max_distance is {bound:?}, but within max_norm no two templates are more than {:?} \
+            "max_distance is {given:?}, but within max_norm no two templates are more than {:?} \
              apart, so everyone would match; correct one of the two",
             2.0 * limit
         );
@@ -234,19 +234,19 @@ impl Encoding {
         ensure!(
             scale >= 1.0 || !coarse,
             InvalidSpec,
-            "max_norm is too large to tell distances as small as {bound:?}; lower it"
+            "max_norm is too large to tell distances as small as {given:?}; lower it"
         );
         let (span, rounding) = (span(spec.dim, limit, scale), (spec.dim as f64).sqrt() / scale);
         // Rounding alone puts near copies about 0.4 times that far apart.
         ensure!(
-            spec.precision == Precision::Standard || bound >= rounding,
+            spec.precision == Precision::Standard || given >= rounding,
             InvalidSpec,
             "under compact precision distances below {rounding:.3} are lost in rounding; lower max_norm or use standard precision"
         );
         Ok(Self {
             norm_limit: Some(limit),
             coarse,
-            threshold: -greatest_square(scale * bound),
+            threshold: -greatest_square(scale * given),
             ..Self::new(scale, true, 0.0, span, rounding)
         })
     }
@@ -314,13 +314,13 @@ fn is_coarse(spec: &SpecBuilder, scale: f64, length: f64) -> bool {
     spec.precision == Precision::Standard && scale * length < MIN_STEPS
 }
 
-/// A generous limit on templates whose bound suggests lengths of about `length`.
+/// A generous limit on templates whose threshold suggests lengths of about `length`.
 fn default_limit(length: f64) -> f64 {
     (DEFAULT_HEADROOM * length.max(1.0)).min(EXACT_NORM.max(16.0 * length))
 }
 
-fn product_threshold(bound: f64, scale: f64) -> f64 {
-    2.0 * (bound * scale * scale).ceil()
+fn product_threshold(given: f64, scale: f64) -> f64 {
+    2.0 * (given * scale * scale).ceil()
 }
 
 fn product_rounding(dim: usize, limit: f64, scale: f64) -> f64 {

@@ -26,8 +26,8 @@ pub struct IrisRule {
     /// The fewest bits that both codes can use. The fewer are compared, the likelier it is that two
     /// strangers' agree by chance; at a sixteenth of a code, half of all probes match a stranger.
     pub min_overlap: usize,
-    /// The bound as a numerator and a denominator. Every `differing / overlap` lies on the same
-    /// side of this as its floating-point value does of the bound.
+    /// The threshold as a numerator and a denominator. Every `differing / overlap` lies on the same
+    /// side of this as its floating-point value does of the threshold.
     #[doc(hidden)]
     pub fraction: (u32, u32),
 }
@@ -37,7 +37,7 @@ impl IrisRule {
     #[doc(hidden)]
     pub const COLUMN_BITS: usize = ROWS * PLACE_BITS;
 
-    pub(crate) fn derive(spec: &SpecBuilder, bound: f64) -> Result<Self> {
+    pub(crate) fn derive(spec: &SpecBuilder, threshold: f64) -> Result<Self> {
         let (dim, columns) = (spec.dim, spec.dim / Self::COLUMN_BITS);
         ensure!(
             dim.is_multiple_of(Self::COLUMN_BITS),
@@ -54,7 +54,7 @@ impl IrisRule {
             InvalidSpec,
             "min_overlap counts bits, and must be from 1 to {dim}"
         );
-        Ok(Self { columns, max_shift, min_overlap, fraction: fraction(bound, dim as u32) })
+        Ok(Self { columns, max_shift, min_overlap, fraction: fraction(threshold, dim as u32) })
     }
 
     /// Where entry `index` lies when a code is laid out column by column, so that a shift is a
@@ -66,11 +66,11 @@ impl IrisRule {
     }
 }
 
-/// The greatest fraction with a denominator of at most `most` whose quotient is at most `bound`.
-fn fraction(bound: f64, most: u32) -> (u32, u32) {
+/// The greatest fraction with a denominator of at most `most` whose quotient is at most `threshold`.
+fn fraction(threshold: f64, most: u32) -> (u32, u32) {
     let greatest = |denominator: u32| {
-        let near = (bound * f64::from(denominator)) as u32;
-        let within = |&numerator: &u32| f64::from(numerator) / f64::from(denominator) <= bound;
+        let near = (threshold * f64::from(denominator)) as u32;
+        let within = |&numerator: &u32| f64::from(numerator) / f64::from(denominator) <= threshold;
         ((0..=near + 1).rev().find(within).unwrap_or(0), denominator)
     };
     let cross = |(numerator, _), (_, denominator)| u64::from(numerator) * u64::from(denominator);
@@ -81,13 +81,13 @@ fn fraction(bound: f64, most: u32) -> (u32, u32) {
 mod tests {
     #[test]
     fn the_fraction_decides_every_count_as_floating_point_does() {
-        for bound in [0.0, 0.1, 1.0 / 3.0, 0.345, 0.35, 0.5, 0.999, 1.0] {
-            let (numerator, denominator) = super::fraction(bound, 640);
+        for threshold in [0.0, 0.1, 1.0 / 3.0, 0.345, 0.35, 0.5, 0.999, 1.0] {
+            let (numerator, denominator) = super::fraction(threshold, 640);
             for overlap in 1..=640 {
                 for differing in 0..=overlap {
                     assert_eq!(
                         differing * denominator <= numerator * overlap,
-                        f64::from(differing) / f64::from(overlap) <= bound
+                        f64::from(differing) / f64::from(overlap) <= threshold
                     );
                 }
             }

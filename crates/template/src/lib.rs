@@ -1,4 +1,4 @@
-//! From real vectors and a bound to integers and a threshold, with no overflow possible.
+//! From real vectors and a threshold to integers, with no overflow possible.
 //!
 //! Every metric becomes one comparison, `score >= threshold`, on quantised vectors `x` and `y`
 //! (Funshade, table 1). For a similarity the score is `2<x, y>`. For a distance it is
@@ -9,6 +9,7 @@
 
 mod amendment;
 mod builder;
+mod centring;
 mod encoding;
 mod iris;
 mod metric;
@@ -22,6 +23,7 @@ mod thresholds;
 
 pub use amendment::{Amendment, Bound};
 pub use builder::{MAX_DIM, MAX_MAHALANOBIS_DIM, Precision, Security, SpecBuilder};
+pub use centring::Centred;
 pub use encoding::{Encoding, Ring};
 pub use iris::IrisRule;
 pub use metric::Metric;
@@ -29,4 +31,3 @@ pub use options::{Centring, Step};
 pub use quantize::{Entry, Fault, Quantizer, squared_norm};
 pub use spec::Spec;
 pub use squares::{SQUARES, squares};
-pub use thresholds::Centred;

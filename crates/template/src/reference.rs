@@ -9,7 +9,9 @@ pub fn decide(spec: &Spec, probe: &[impl Entry], templates: &[impl Entry]) -> Re
     let spec = &*spec.for_search(spec.count_rows(templates)? as u64)?;
     let threshold = threshold(spec)?;
     for_each_pair(spec, probe, templates, |x, y| match (spec.iris(), spec.max_distance()) {
-        (Some(rule), Some(bound)) => iris_distance(rule, x, y).is_some_and(|least| least <= bound),
+        (Some(rule), Some(threshold)) => {
+            iris_distance(rule, x, y).is_some_and(|least| least <= threshold)
+        }
         _ => score(spec, x, y) >= threshold,
     })
 }

@@ -5,7 +5,7 @@ use veilmatch_base::{Error, Result, bail, ensure};
 
 use crate::{Centred, Encoding, IrisRule, Metric, Precision, Security, SpecBuilder};
 
-/// A dimension, a metric and an inclusive bound that make sense together.
+/// A dimension, a metric and an inclusive threshold that make sense together.
 ///
 /// Only what the user said is stored, so the way in which an [`Encoding`] follows from it is part
 /// of the stored format.
@@ -18,7 +18,7 @@ pub struct Spec {
 }
 
 impl Spec {
-    /// Starts a spec. It still needs its bound.
+    /// Starts a spec. It still needs its threshold.
     pub fn builder(dim: usize, metric: Metric) -> SpecBuilder {
         SpecBuilder::new(dim, metric)
     }
@@ -33,12 +33,12 @@ impl Spec {
         self.given.metric
     }
 
-    /// The bound, if the metric is a similarity and the bound is no secret.
+    /// The threshold, if the metric is a similarity and the threshold is no secret.
     pub fn min_similarity(&self) -> Option<f64> {
         self.given.min_similarity.filter(|_| !self.given.secret_threshold)
     }
 
-    /// The bound, if the metric is a distance and the bound is no secret.
+    /// The threshold, if the metric is a distance and the threshold is no secret.
     pub fn max_distance(&self) -> Option<f64> {
         self.given.max_distance.filter(|_| !self.given.secret_threshold)
     }
@@ -88,7 +88,7 @@ impl Spec {
         self.given.dealer
     }
 
-    /// Whether only the dealer knows the bound.
+    /// Whether only the dealer knows the threshold.
     pub fn has_secret_bound(&self) -> bool {
         self.given.secret_threshold
     }
@@ -126,15 +126,15 @@ impl Spec {
         &self.encoding
     }
 
-    /// The least score that matches. Fails if the bound is a secret.
+    /// The least score that matches. Fails if the threshold is a secret.
     #[doc(hidden)]
     pub fn threshold(&self) -> Result<i64> {
         ensure!(!self.given.secret_threshold, Usage, "only this gallery's dealer knows its bound");
         Ok(self.encoding.threshold)
     }
 
-    /// This spec without its bound. Templates are encoded as before, and the encoding still tells
-    /// whether the bound is small beside `max_norm`, or a cosine of exactly 1.
+    /// This spec without its threshold. Templates are encoded as before, and the encoding still tells
+    /// whether the threshold is small beside `max_norm`, or a cosine of exactly 1.
     #[doc(hidden)]
     pub fn conceal_bound(&self) -> Result<Self> {
         ensure!(
@@ -172,18 +172,47 @@ impl Spec {
         );
         let mut given =
             SpecBuilder { secret_threshold: true, first_threshold: None, ..self.given.clone() };
-        let powers_of_two = std::iter::successors(Some(2f64.powi(99)), |bound| Some(bound / 2.0));
-        for bound in powers_of_two.take(400).chain([0.0]) {
+        let powers_of_two =
+            std::iter::successors(Some(2f64.powi(99)), |threshold| Some(threshold / 2.0));
+        for threshold in powers_of_two.take(400).chain([0.0]) {
             *given.min_similarity.as_mut().or(given.max_distance.as_mut()).expect("one is set") =
-                bound;
+                threshold;
             if let Ok(encoding) =
-                given.threshold().and_then(|bound| Encoding::derive(&given, bound))
+                given.threshold().and_then(|threshold| Encoding::derive(&given, threshold))
                 && (Encoding { threshold: self.encoding.threshold, ..encoding }) == self.encoding
             {
                 return Ok(Self { given, encoding, centred: None });
             }
         }
         bail!(InvalidSpec, "this bound is too near the end of its range to be kept secret");
+    }
+}
+
+impl SpecBuilder {
+    /// Checks everything, and derives the encoding.
+    pub fn build(self) -> Result<Spec> {
+        self.check()?;
+        let threshold = self.threshold()?;
+        let encoding = Encoding::derive(&self, threshold)?;
+        self.check_thresholds(&encoding)?;
+        Ok(Spec { centred: self.centred(&encoding, threshold)?, given: self, encoding })
+    }
+
+    /// Fails unless every threshold that may come into force can be applied.
+    fn check_thresholds(&self, encoding: &Encoding) -> Result<()> {
+        let steps = self.options.schedule.as_deref().unwrap_or_default();
+        ensure!(
+            steps.is_sorted_by(|a, b| a.0 < b.0),
+            InvalidSpec,
+            "the sizes in a schedule of thresholds must rise"
+        );
+        for threshold in steps.iter().map(|step| step.1).chain(self.options.verification) {
+            ensure!(!self.secret_threshold, InvalidSpec, "a secret bound is a gallery's only one");
+            self.check_range("the bound of verifications, or of a schedule,", threshold)?;
+            self.centred(encoding, threshold)?;
+            Encoding::derive(self, threshold)?;
+        }
+        Ok(())
     }
 }
 

@@ -5,22 +5,9 @@
 
 use std::borrow::Cow;
 
-use veilmatch_base::{Result, bail, ensure};
+use veilmatch_base::Result;
 
-use crate::{Centring, Encoding, Metric, Precision, Spec, SpecBuilder};
-
-/// Within this length, a centred score less any threshold, or less another score of the same probe,
-/// still fits the 32 bits of a cosine.
-const MAX_CENTRE_NORM: f64 = 0.75;
-
-/// A [`Centring`] in integers. A pair matches if `2 <x - centre, y - centre> >= threshold`.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Centred {
-    /// At the scale of the templates.
-    pub centre: Vec<i32>,
-    /// The least score that matches.
-    pub threshold: i64,
-}
+use crate::{Centred, Spec};
 
 impl Spec {
     /// The threshold of a verification, unless it is a secret.
@@ -67,47 +54,5 @@ impl Spec {
     #[doc(hidden)]
     pub fn centred(&self) -> Option<&Centred> {
         self.centred.as_ref()
-    }
-}
-
-impl SpecBuilder {
-    /// Fails unless every threshold that may come into force can be applied.
-    pub(crate) fn check_thresholds(&self, encoding: &Encoding) -> Result<()> {
-        let steps = self.options.schedule.as_deref().unwrap_or_default();
-        ensure!(
-            steps.is_sorted_by(|a, b| a.0 < b.0),
-            InvalidSpec,
-            "the sizes in a schedule of thresholds must rise"
-        );
-        for threshold in steps.iter().map(|step| step.1).chain(self.options.verification) {
-            ensure!(!self.secret_threshold, InvalidSpec, "a secret bound is a gallery's only one");
-            self.check_range("the bound of verifications, or of a schedule,", threshold)?;
-            self.centred(encoding, threshold)?;
-            Encoding::derive(self, threshold)?;
-        }
-        Ok(())
-    }
-
-    pub(crate) fn centred(&self, encoding: &Encoding, cosine: f64) -> Result<Option<Centred>> {
-        let Some(Centring { centre, thresholds }) = &self.options.centring else { return Ok(None) };
-        ensure!(
-            (self.metric, self.precision) == (Metric::Cosine, Precision::Standard)
-                && !(self.secret_threshold || encoding.subtracts_norms),
-            InvalidSpec,
-            "centring needs a public cosine bound below 1, at standard precision"
-        );
-        ensure!(
-            centre.len() == self.dim
-                && centre.iter().map(|entry| entry * entry).sum::<f64>().sqrt() <= MAX_CENTRE_NORM,
-            InvalidSpec,
-            "a centre has dim entries, and a length of at most {MAX_CENTRE_NORM}"
-        );
-        let Some(&(_, score @ 0.0..=1.0)) = thresholds.iter().find(|pair| cosine <= pair.0) else {
-            bail!(InvalidSpec, "the centring has no score from 0 to 1 for the cosine {cosine:?}");
-        };
-        Ok(Some(Centred {
-            centre: centre.iter().map(|entry| (entry * encoding.scale).round() as i32).collect(),
-            threshold: 2 * (score * encoding.scale * encoding.scale).ceil() as i64,
-        }))
     }
 }
