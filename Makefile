@@ -12,7 +12,7 @@ EXTRAS := dlib-bin huggingface_hub kaldi-native-fbank matplotlib onnx onnxruntim
 # The tests read only their weights, and open-iris's matcher. Their dependencies would bring PyTorch.
 BARE := face_recognition_models open-iris resemblyzer
 
-.PHONY: demo test lint licences bench test-emulated build clean
+.PHONY: demo test lint licences bench test-emulated wasm sanitize build clean
 
 demo: build
 	@$(BIN)/veilmatch demo
@@ -43,6 +43,16 @@ bench: build
 # Runs the kernels of other processors under qemu; CONTRIBUTING.md says what it needs.
 test-emulated:
 	scripts/test-emulated.sh
+
+# The crates that a device needs. It takes Rust's wasm32-unknown-unknown target, clang and llvm-ar.
+wasm:
+	cargo build --locked --target wasm32-unknown-unknown \
+		-p veilmatch-sharing -p veilmatch-ot -p veilmatch-login
+
+# The kernels' unsafe code under AddressSanitizer, which a stable compiler has but hides.
+sanitize:
+	RUSTC_BOOTSTRAP=1 RUSTFLAGS=-Zsanitizer=address cargo test --locked --tests -p veilmatch-kernels \
+		--target "$$(rustc --print host-tuple)" --target-dir target/sanitized
 
 # Cargo knows what is out of date, so this always asks it.
 build: $(VENV)/.runtime

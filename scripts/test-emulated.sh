@@ -7,7 +7,8 @@ cd "$(dirname "$0")/.."
 CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc \
 CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER="qemu-aarch64 -cpu max -L /usr/aarch64-linux-gnu" \
 VEILMATCH_EXPECT_KERNELS=neon,portable \
-  cargo test --locked --target aarch64-unknown-linux-gnu --tests -p veilmatch-kernels -p veilmatch-mpc \
+  cargo test --locked --target aarch64-unknown-linux-gnu --tests \
+  -p veilmatch-kernels -p veilmatch-sharing -p veilmatch-mpc \
   --config profile.dev.opt-level=2 --config 'profile.dev.package."*".opt-level=2'
 
 for processor in Nehalem=portable Westmere=aesni,portable Haswell=avx2,aesni,portable; do
