@@ -9,8 +9,8 @@ use veilmatch::{ErrorKind, Sealer};
 use veilmatch_base::{Error, Frame, Nonce, Party, Route};
 use veilmatch_gallery::Verdict;
 use veilmatch_service::insider::{self, Deployment, Outgoing};
-use veilmatch_sharing::envelope::SealKey;
-use veilmatch_sharing::{Setup, Side, split_probe};
+use veilmatch_sharing::envelope::{Destination, SealKey};
+use veilmatch_sharing::{Side, split_probe};
 
 use crate::files::Folder;
 use crate::gallery::{Kind, Scene, Step};
@@ -26,7 +26,7 @@ const ENVELOPE: u8 = 4;
 const SHARES: u8 = 5;
 
 struct Sealing {
-    setup: Setup,
+    setup: Destination,
     sealer: Sealer,
     keys: [SealKey; 2],
     envelope: Vec<u8>,
@@ -37,6 +37,7 @@ static SEALING: LazyLock<Sealing> = LazyLock::new(|| {
     let path = &folder.path("deployment.toml");
     let (setup, sealer) =
         (insider::read_toml::<Deployment>(path).unwrap().setup, Sealer::open(path).unwrap());
+    let setup = Destination::new(&setup, Default::default()).unwrap();
     let keys = ["server-a/seal.key", "server-b/seal.key"]
         .map(|name| SealKey::parse(str::from_utf8(&folder.read(name)).unwrap()).unwrap());
     let envelope = sealer.seal("bob", &challenge(), &Kind::Cosine.vector(2)).unwrap();
@@ -138,7 +139,9 @@ fn shares(mut input: Input) {
     let verdicts = parties.run(REQUEST, async |side, peer, dealer| {
         let (server, share) = (&parties.servers[side as usize], shares[side as usize].clone());
         let carriers = (&shares.concat()[..], &b"context"[..]);
-        let incoming = server.accept_verification(REQUEST, "bob".into(), share, carriers).ok()?;
+        let incoming = server
+            .accept_verification(REQUEST, "bob".into(), (share, Default::default()), carriers)
+            .ok()?;
         Some(server.run(incoming, REQUEST, peer, dealer).await.1)
     });
     let matched = verdicts.expect("all parties are waiting").map(|it| it == Some(Verdict::Match));

@@ -1,6 +1,7 @@
 """A deployment answers only under norm limits that keep a made-up probe from matching anyone."""
 
 import json
+import re
 import shutil
 
 import numpy as np
@@ -130,3 +131,57 @@ def test_the_limits_that_samples_give_admit_them_and_are_safe(cli, tmp_path):
     del found["templates"]
     Gallery.create(tmp_path / "g", **DISTANCE, **found).enroll(None, rows)
     veilmatch.deploy(tmp_path / "g", tmp_path / "out")
+
+
+def test_rounding_counts_against_a_limit(tmp_path):
+    """Under compact precision a probe may be an eighth shorter than `min_norm` says."""
+    spec = {**DISTANCE, "dim": 512, "max_distance": 1.2, "min_norm": 1, "max_norm": 3}
+    Gallery.create(tmp_path / "standard", **spec).close()
+    veilmatch.deploy(tmp_path / "standard", tmp_path / "fine")
+    gallery = Gallery.create(tmp_path / "g", **spec, precision="compact")
+    with pytest.raises(veilmatch.SpecError, match="at least") as refusal:
+        veilmatch.deploy(tmp_path / "g", tmp_path / "out")
+    gallery.set_bound(min_norm=float(re.search(r"at least (\d+\.\d+)", str(refusal.value))[1]))
+    veilmatch.deploy(tmp_path / "g", tmp_path / "out")
+
+
+@pytest.mark.parametrize("mode", [{}, {"security": "malicious"}], ids=str)
+def test_full_requests_still_fit_after_the_limits_are_widened(mode):
+    rows = np.random.default_rng(0).normal(size=(2000, 512))
+    rows /= np.linalg.norm(rows, axis=1, keepdims=True)
+    gallery = Gallery.create(None, **DISTANCE | {"dim": 512}, min_norm=0.99, max_norm=1, **mode)
+    gallery.set_bound(min_norm=0.9)
+    assert gallery.enroll(None, rows).enrolled == 2000
+    gallery.refresh()
+
+
+def test_the_dealer_holds_limits_to_its_secret_bound(tmp_path):
+    gallery = Gallery.create(tmp_path / "g", **DISTANCE, min_norm=1, max_norm=1)
+    gallery.enroll(list("abc"), UNIT)
+    secret = Deployment.of(tmp_path / "g", tmp_path / "out", "--secret-bound")
+    with secret, secret.open() as deployed:
+        deployed.set_bound(min_norm=0.1)
+        for ask in (deployed.identify, lambda probe: deployed.verify("a", probe)):
+            with pytest.raises(veilmatch.SpecError, match="suits the secret bound"):
+                ask(UNIT[0] / 9)
+        deployed.set_bound(min_norm=1)
+        assert deployed.identify(UNIT[0]).ids == ["a"]
+
+
+def test_those_who_have_the_old_limits_catch_up_or_are_refused(tmp_path):
+    gallery = Gallery.create(tmp_path / "g", **DISTANCE, min_norm=0.95, max_norm=3)
+    gallery.enroll(list("abc"), UNIT)
+    with (
+        Deployment.of(tmp_path / "g", tmp_path / "out") as it,
+        it.open() as one,
+        it.open() as other,
+    ):
+        device = veilmatch.Sealer(it.public)
+        one.set_bound(min_norm=0.99)
+        enrollment = one._live.begin("refuse", False)
+        assert other.identify(UNIT[0]).ids == ["a"]
+        enrollment.abort()
+        # Its envelope is as long as a new one, and this probe would pass the proof.
+        envelope = device.seal(one.challenge("a"), 2.9 * UNIT[0], id="a")
+        with pytest.raises(veilmatch.EnvelopeError, match="out of date"):
+            one.verify_sealed("a", envelope)

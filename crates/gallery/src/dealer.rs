@@ -8,8 +8,10 @@ use veilmatch_base::{
     Channel, Compute, ErrorKind, Link, Meter, Nonce, Party, Phase, Result, Route, ensure,
 };
 use veilmatch_sharing::{DealerKey, Setup, Side};
+use veilmatch_template::Spec;
 
-use crate::messages::Order;
+use crate::limits::{max_probes, max_rows};
+use crate::messages::{Order, Randomness, Task};
 use crate::protocol::Protocol;
 use crate::protocol::dealt::{Servers, Skews};
 use crate::scan::{WorkerPool, Workers, record_bytes};
@@ -80,6 +82,29 @@ impl Dealer {
             "the dealer belongs to another gallery than the servers; restore its folder"
         );
         let spec = order.rule.apply(&self.setup.spec)?;
+        self.check(&order.randomness, &spec)?;
         self.protocol.deal(servers, &self.skews, &spec, order.randomness).await
+    }
+
+    fn check(&self, ordered: &Randomness, spec: &Spec) -> Result<()> {
+        // Norm limits change a witness's size, and a request may have been cut to either spec's.
+        let most = |limit: fn(&Spec) -> usize| limit(spec).max(limit(&self.setup.spec)) as u64;
+        let (count, most) = match ordered {
+            Randomness::TemplateMasks { templates } => (u64::from(*templates), most(max_rows)),
+            Randomness::Refresh { runs } => {
+                (runs.iter().fold(0, |sum, run| run.len.saturating_add(sum)), most(max_rows))
+            }
+            Randomness::Searches { searches, .. } => {
+                if spec.has_secret_bound() {
+                    spec.check_norm_limits_at(Some(self.skews.key.threshold()))?;
+                }
+                (u64::from(*searches), most(max_probes))
+            }
+            Randomness::Authenticated { input, task } => {
+                (input.count.into(), if *task == Task::Enroll { most(max_rows) } else { 1 })
+            }
+        };
+        ensure!((1..=most).contains(&count), Limit, "an order for {count} vectors");
+        Ok(())
     }
 }

@@ -3,8 +3,7 @@
 use std::path::Path;
 
 use veilmatch_base::Result;
-use veilmatch_sharing::Setup;
-use veilmatch_sharing::envelope::{self, PublicKey};
+use veilmatch_sharing::envelope::{self, Destination, PublicKey};
 use veilmatch_template::{Entry, Spec};
 
 use crate::deployment::Deployment;
@@ -12,7 +11,7 @@ use crate::{FileKind, text};
 
 /// What a person's device needs to seal probes. It holds no secret.
 pub struct Sealer {
-    setup: Setup,
+    gallery: Destination,
     keys: [PublicKey; 2],
 }
 
@@ -23,18 +22,17 @@ impl Sealer {
         let deployment: Deployment = FileKind::Deployment.read(path)?;
         let [a, b] = deployment.servers().map(|card| PublicKey::parse(card.seal_key.as_ref()?));
         let keys = a.zip(b).ok_or_else(|| text::invalid(path, "a seal key is bad"))?.into();
-        let spec = deployment.setup.spec.amended(deployment.norm_limits)?;
-        Ok(Self { setup: Setup { spec, ..deployment.setup }, keys })
+        Ok(Self { gallery: Destination::new(&deployment.setup, deployment.norm_limits)?, keys })
     }
 
     /// The gallery's spec.
     pub fn spec(&self) -> &Spec {
-        &self.setup.spec
+        self.gallery.spec()
     }
 
     /// The envelope that answers `challenge` with `probe`, for the person who claims to be `claim`.
     /// A challenge for anyone else is refused, or the relay could choose whom to compare with.
     pub fn seal(&self, claim: &str, challenge: &str, probe: &[impl Entry]) -> Result<Vec<u8>> {
-        envelope::seal((&self.setup, &self.keys), claim, challenge, probe)
+        envelope::seal((&self.gallery, &self.keys), claim, challenge, probe)
     }
 }

@@ -13,9 +13,9 @@
 //!
 //! Each share is the one message of an HPKE context (RFC 9180) in base mode, with
 //! DHKEM(X25519, HKDF-SHA256), HKDF-SHA256 and ChaCha20-Poly1305. The `info` is
-//! `veilmatch sealed probe 1`, the gallery's 16-byte name, and 0 for A or 1 for B. The associated
-//! data is the first 97 bytes of the envelope and then the id, so neither half can be given another
-//! challenge, id or other half.
+//! `veilmatch sealed probe 1`, the gallery's 16-byte name, 0 for A or 1 for B, and the limits on the
+//! squared norm if they have changed. The associated data is the first 97 bytes of the envelope and
+//! then the id, so neither half can be given another challenge, id or other half.
 //!
 //! `docs/reference/envelope.md` says how the shares are made.
 
@@ -27,7 +27,7 @@ use hpke::kdf::HkdfSha256;
 use hpke::kem::X25519HkdfSha256 as Dh;
 use hpke::{Deserializable, Kem, OpModeR, OpModeS, Serializable};
 use veilmatch_base::{Error, ErrorKind, Nonce, Result, ensure, ids, random};
-use veilmatch_template::Entry;
+use veilmatch_template::{Amendment, Entry, Spec};
 use zeroize::Zeroizing;
 
 use crate::{Setup, Side, share_bytes, split_probe};
@@ -68,10 +68,41 @@ impl fmt::Display for Challenge {
     }
 }
 
+/// The gallery that an envelope is for, under its current norm limits.
+pub struct Destination {
+    setup: Setup,
+    /// The least and the most squared norm, if they are not the first. A share that was made for other
+    /// limits must not open: a proof of it under these would tell server A about the probe's length.
+    changed_norms: Vec<u8>,
+}
+
+impl Destination {
+    /// The gallery of `setup`, with the limits that have replaced its own.
+    pub fn new(setup: &Setup, norm_limits: Amendment) -> Result<Self> {
+        let spec = setup.spec.amended(norm_limits)?;
+        let norms = spec.encoding().squared_norms;
+        let changed_norms = match norms == setup.spec.encoding().squared_norms {
+            true => Vec::new(),
+            false => [norms.0, norms.1].map(u64::to_le_bytes).concat(),
+        };
+        Ok(Self { setup: Setup { spec, ..*setup }, changed_norms })
+    }
+
+    /// The spec with those limits.
+    pub fn spec(&self) -> &Spec {
+        &self.setup.spec
+    }
+
+    fn info(&self, side: Side) -> Vec<u8> {
+        let label = b"veilmatch sealed probe 1";
+        [&label[..], &self.setup.gallery.0, &[side as u8], &self.changed_norms].concat()
+    }
+}
+
 /// The envelope that answers `challenge` with `probe`, for the person who claims to be `claim`. A
 /// challenge for anyone else is refused, or the relay could choose whom to compare with.
 pub fn seal(
-    (setup, keys): (&Setup, &[PublicKey; 2]),
+    (gallery, keys): (&Destination, &[PublicKey; 2]),
     claim: &str,
     challenge: &str,
     probe: &[impl Entry],
@@ -88,12 +119,14 @@ pub fn seal(
     for (side, key) in Side::BOTH.into_iter().zip(keys) {
         let sender = hpke::setup_sender::<ChaCha20Poly1305, HkdfSha256, Dh>;
         let (encapsulated, context) =
-            sender(&OpModeS::Base, &key.0, &info(setup, side)).map_err(bad_key)?;
+            sender(&OpModeS::Base, &key.0, &gallery.info(side)).map_err(bad_key)?;
         envelope.extend(encapsulated.to_bytes());
         contexts.push(context);
     }
     let associated = associated(&envelope, &id);
-    for (context, share) in contexts.iter_mut().zip(split_probe(setup, probe, &associated)?) {
+    for (context, share) in
+        contexts.iter_mut().zip(split_probe(&gallery.setup, probe, &associated)?)
+    {
         envelope.extend(context.seal(&share, &associated).map_err(bad_key)?);
     }
     Ok(envelope)
@@ -133,12 +166,12 @@ impl SealKey {
     /// This server's nonce and share, if the envelope was sealed for `id` in this gallery.
     pub fn open(
         &self,
-        setup: &Setup,
+        gallery: &Destination,
         side: Side,
         id: &str,
         envelope: &[u8],
     ) -> Result<(Nonce, Bytes)> {
-        let [first, second] = share_bytes(setup);
+        let [first, second] = share_bytes(&gallery.setup);
         if envelope.first() != Some(&VERSION)
             || envelope.len() != HEADER_BYTES + first + second + 2 * TAG_BYTES
         {
@@ -153,11 +186,14 @@ impl SealKey {
         let open = || {
             let key = Deserializable::from_bytes(&keys.as_chunks::<32>().0[side as usize])?;
             let receiver = hpke::setup_receiver::<ChaCha20Poly1305, HkdfSha256, Dh>;
-            receiver(&OpModeR::Base, &self.0, &key, &info(setup, side))?
+            receiver(&OpModeR::Base, &self.0, &key, &gallery.info(side))?
                 .open(sealed, &associated(header, id))
         };
         let share = open().map_err(|_| {
-            invalid("the envelope is damaged, or was sealed for another id or gallery")
+            invalid(
+                "the envelope is damaged, or was sealed for another id or gallery, or with a \
+                 deployment.toml that is out of date",
+            )
         })?;
         Ok((Nonce(nonces.as_chunks().0[side as usize]), Bytes::from_owner(Zeroizing::new(share))))
     }
@@ -168,14 +204,10 @@ pub fn associated(envelope: &[u8], id: &str) -> Vec<u8> {
     [&envelope[..HEADER_BYTES], id.as_bytes()].concat()
 }
 
-fn info(setup: &Setup, side: Side) -> Vec<u8> {
-    [&b"veilmatch sealed probe 1"[..], &setup.gallery.0, &[side as u8]].concat()
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::Value;
-    use veilmatch_template::{Metric, Spec};
+    use veilmatch_template::Metric;
 
     use super::*;
 
@@ -187,6 +219,7 @@ mod tests {
         let spec = Spec::builder(3, Metric::Cosine).min_similarity(0.9).build().unwrap();
         let gallery = Nonce(hex::decode(text("gallery")).unwrap().try_into().unwrap());
         let setup = Setup { gallery, ..Setup::fresh(spec).unwrap().0 };
+        let setup = Destination::new(&setup, Amendment::default()).unwrap();
         let keys = ["seal_key_a", "seal_key_b"].map(|name| SealKey::parse(text(name)).unwrap());
         let open = |id, envelope: &[u8]| {
             Side::BOTH.map(|side| keys[side as usize].open(&setup, side, id, envelope))

@@ -12,30 +12,44 @@ use crate::{Encoding, Metric, Spec};
 const DEVIATIONS: f64 = 3.0;
 /// Below 144 entries, so many deviations would rule out thresholds that are in common use.
 const ENOUGH_COSINE: f64 = 0.25;
+/// The limit that an error suggests is this much stricter, so that it passes as it is printed.
+const MARGIN: f64 = 1e-3;
 
 impl Spec {
     /// Fails, with the remedy, if a client could make up a probe that matches anyone. Of a secret
     /// threshold it can tell only whether there is a limit.
     pub fn check_norm_limits(&self) -> Result<()> {
+        if self.has_secret_bound() {
+            return self.check_norm_limits_at(None);
+        }
+        let loosest = self.threshold()?.min(self.for_verification()?.threshold()?);
+        self.check_norm_limits_at(Some(loosest))
+    }
+
+    /// The same for whoever knows the least score that matches. It judges the lengths that the servers
+    /// enforce, which rounding makes wider than those that were given.
+    #[doc(hidden)]
+    pub fn check_norm_limits_at(&self, least_score: Option<i64>) -> Result<()> {
         let cosine = ENOUGH_COSINE.min(DEVIATIONS / (self.dim() as f64).sqrt());
-        let thresholds =
-            [self.min_similarity(), self.max_distance(), self.verification_threshold()];
-        let thresholds = thresholds.into_iter().flatten();
+        let Encoding { scale, squared_norms: (least, most), .. } = self.encoding;
+        let (score, rounding) = (least_score.map(|it| it as f64), (self.dim() as f64).sqrt() / 2.0);
         let (flag, probe, safe, limit) = match self.metric() {
             Metric::InnerProduct => {
-                let most = (thresholds.fold(f64::INFINITY, f64::min).max(0.0) / cosine).sqrt();
-                let safe = self.max_norm().is_some_and(|norm| norm <= most);
-                ("--max-norm", "a long vector", safe, format!("at most {most:.4}"))
+                let longest = score.map_or(f64::INFINITY, |it| (it.max(0.0) / 2.0 / cosine).sqrt());
+                let safe = self.max_norm().is_some() && (most as f64).sqrt() <= longest;
+                let limit = (longest - rounding).max(0.0) / scale * (1.0 - MARGIN);
+                ("--max-norm", "a long vector", safe, format!("at most {limit:.4}"))
             }
             Metric::Euclidean | Metric::Mahalanobis => {
-                let least = thresholds.fold(0.0, f64::max) / (2.0 - 2.0 * cosine).sqrt();
-                let safe = self.min_norm().is_some_and(|norm| norm > 0.0 && norm >= least);
-                ("--min-norm", "a short vector", safe, format!("at least {least:.4}"))
+                let shortest = (-score.unwrap_or(0.0) / (2.0 - 2.0 * cosine)).sqrt();
+                let safe = least > 0 && (least as f64).sqrt() >= shortest;
+                let limit = (shortest + rounding) / scale * (1.0 + MARGIN);
+                ("--min-norm", "a short vector", safe, format!("at least {limit:.4}"))
             }
             Metric::Cosine | Metric::Hamming | Metric::MaskedHamming => return Ok(()),
         };
         let at_bound = match self.has_secret_bound() {
-            true => String::new(),
+            true => ", and one that suits the secret bound".into(),
             false => format!(", which at this bound must be {limit}"),
         };
         ensure!(

@@ -35,7 +35,11 @@ impl Client {
             let (test, zero) = (spec.for_norm_test(at_most)?, vec![0.0; spec.dim()]);
             let (answer, index) = self.with_ids_unlocked(|known| {
                 let operation = Operation::TestNorms { known, at_most };
-                self.call(operation, split(&test, &zero, 0)?, &Meter::start(Phase::Online))
+                self.call(
+                    operation,
+                    self.input(|_| split(&test, &zero, 0))?,
+                    &Meter::start(Phase::Online),
+                )
             })?;
             match answer.open(Reveal::Ids, index.rows(), 1)?.pop() {
                 Some(Opened::Rows(rows)) => Ok((rows, index)),

@@ -5,6 +5,7 @@ use veilmatch_base::{
     Compute, Error, ErrorKind, Meter, Nonce, Party, Phase, Result, Route, Seed, ensure,
 };
 use veilmatch_sharing::{Shares, Side};
+use veilmatch_template::{Amendment, Spec};
 
 use super::{Access, Client, Costs};
 use crate::messages::{Facts, Reply, Request, bind, commit};
@@ -27,18 +28,30 @@ pub struct Answer {
     pub costs: Costs,
 }
 
+/// Shares of vectors, and the norm limits that they were made for.
+#[derive(Default)]
+pub struct Input {
+    pub shares: Shares,
+    pub norm_limits: Amendment,
+}
+
 impl Client {
-    /// Makes a request that has no vectors.
-    pub(super) fn ask(&self, operation: Operation) -> Result<Answer> {
-        self.call(operation, Shares::default(), &Meter::start(Phase::Online))
+    /// Has `split` make shares under the norm limits of the last answer.
+    pub(super) fn input(&self, split: impl FnOnce(&Spec) -> Result<Shares>) -> Result<Input> {
+        let norm_limits = self.amendment().norm_limits();
+        let shares = match norm_limits == Amendment::default() {
+            true => split(self.spec())?,
+            false => split(&self.spec().amended(norm_limits)?)?,
+        };
+        Ok(Input { shares, norm_limits })
     }
 
-    pub(super) fn call(
-        &self,
-        operation: Operation,
-        shares: Shares,
-        meter: &Meter,
-    ) -> Result<Answer> {
+    /// Makes a request that has no vectors.
+    pub(super) fn ask(&self, operation: Operation) -> Result<Answer> {
+        self.call(operation, Input::default(), &Meter::start(Phase::Online))
+    }
+
+    pub(super) fn call(&self, operation: Operation, input: Input, meter: &Meter) -> Result<Answer> {
         let writes = operation.change().is_some() && !matches!(operation, Operation::Begin { .. });
         let request = Nonce::fresh();
         let [mut a, mut b] =
@@ -46,8 +59,8 @@ impl Client {
         let backend = Compute::current()?.backend;
         let verified = self.0.setup.sealing_key.is_some() && operation.probes() > 0;
         let output_key =
-            shares.a.as_ref().filter(|_| verified).map(|it| OutputKey::of(backend, it));
-        let [to_a, to_b] = self.requests(operation, shares)?;
+            input.shares.a.as_ref().filter(|_| verified).map(|it| OutputKey::of(backend, it));
+        let [to_a, to_b] = self.requests(operation, input)?;
         let (to_a, to_b) = (a.write(&to_a.0, to_a.1), b.write(&to_b.0, to_b.1));
         let sent = to_a.size() + to_b.size();
 
@@ -95,14 +108,14 @@ impl Client {
     }
 
     /// Each server's request, and its body.
-    fn requests(&self, operation: Operation, shares: Shares) -> Result<[(Request, Bytes); 2]> {
-        let (setup, Shares { a: mut seed, b, copy }) = (self.0.fingerprint, shares);
+    fn requests(&self, operation: Operation, input: Input) -> Result<[(Request, Bytes); 2]> {
+        let Input { shares: Shares { a: mut seed, b, copy }, norm_limits } = input;
+        let setup = self.0.fingerprint;
         let sealing = self.0.setup.sealing_key.and_then(|key| Some((key, seed.take()?)));
         let parts = [(seed, copy), (None, b)].map(|part| (Seed::fresh(), part));
         let halves =
             parts.each_ref().map(|(salt, (seed, body))| commit(&operation, salt, seed, body));
         let sealed_seed = sealing.map(|(key, seed)| key.seal(seed, &bind(&halves))).transpose()?;
-        let norm_limits = self.amendment().norm_limits();
         Ok(parts.map(|(salt, (share, body))| {
             (
                 Request {
@@ -123,8 +136,8 @@ impl Client {
     /// verified somebody.
     #[doc(hidden)]
     pub fn send_shares(&self, operation: Operation, shares: Shares) -> Result<bool> {
-        Ok(self.call(operation, shares, &Meter::start(Phase::Online))?.facts
-            == Facts::Matched(true))
+        let input = self.input(|_| Ok(shares))?;
+        Ok(self.call(operation, input, &Meter::start(Phase::Online))?.facts == Facts::Matched(true))
     }
 
     /// Makes a request that changes nothing, after recovering from a change that is in its way.
@@ -133,7 +146,15 @@ impl Client {
             let _read = self.0.transport.lock(Access::Read)?;
             request()
         };
+        let norm_limits = self.amendment().norm_limits();
+        let has_new_limits = || {
+            let summary =
+                self.0.transport.lock(Access::Read).and_then(|_read| self.ask(Operation::Summary));
+            summary.is_ok_and(|answer| answer.state.amendment.norm_limits() != norm_limits)
+        };
         match attempt() {
+            // That needs no recovery, which would have to wait for any change that is under way.
+            Err(error) if error.kind() == ErrorKind::Unsettled && has_new_limits() => attempt(),
             Err(error) if error.kind() == ErrorKind::Unsettled => {
                 let _change = self.0.transport.lock(Access::Change)?;
                 self.recover(Nonce::fresh())?;

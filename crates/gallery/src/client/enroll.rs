@@ -141,14 +141,15 @@ impl Enrollment {
         templates: &[T],
     ) -> Result<()> {
         let Writer { client, change, .. } = &self.writer;
-        let (spec, most) = (&*client.splitting_spec()?, max_rows(client.spec()));
+        let (spec, most) = (client.spec(), max_rows(client.spec()));
         for (ids, templates) in ids.chunks(most).zip(templates.chunks(most * spec.dim())) {
             let (staged, trusted) = (self.staged, self.trusted);
             let split = if trusted { split_trusted } else { split };
-            let (ids, shares) = (Ids::collect(ids, staged)?, split(spec, templates, staged)?);
+            let ids = Ids::collect(ids, staged)?;
+            let input = client.input(|spec| split(spec, templates, staged))?;
             self.staged += ids.len() as u64;
             let stage = Operation::Stage { change: *change, staged, ids, trusted };
-            let state = client.call(stage, shares, &Meter::start(Phase::Online))?.state;
+            let state = client.call(stage, input, &Meter::start(Phase::Online))?.state;
             // Once anything is staged, the servers see to this themselves.
             ensure!(
                 self.compared_in.is_none_or(|compared| compared == state),

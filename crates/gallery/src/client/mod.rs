@@ -7,7 +7,6 @@ mod id_index;
 mod search;
 mod unique;
 
-use std::borrow::Cow;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -142,14 +141,6 @@ impl Client {
     #[doc(hidden)]
     pub fn amendment(&self) -> Amendment {
         self.0.state.lock().amendment
-    }
-
-    /// The spec by which vectors are split now.
-    fn splitting_spec(&self) -> Result<Cow<'_, Spec>> {
-        match self.amendment().norm_limits() {
-            none if none == Amendment::default() => Ok(Cow::Borrowed(self.spec())),
-            limits => self.spec().amended(limits).map(Cow::Owned),
-        }
     }
 
     /// How many probes go in one request, with `more` rows than the gallery had at the last answer.

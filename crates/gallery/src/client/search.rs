@@ -73,12 +73,8 @@ impl Client {
             let count = probes.len() / dim;
             let request = |known| {
                 let meter = Meter::start(Phase::Online);
-                let shares = split(&*self.splitting_spec()?, probes, results.len() as u64)?;
-                self.call(
-                    Operation::Identify { known, query, probes: count as u32 },
-                    shares,
-                    &meter,
-                )
+                let input = self.input(|spec| split(spec, probes, results.len() as u64))?;
+                self.call(Operation::Identify { known, query, probes: count as u32 }, input, &meter)
             };
             let (answer, index) = match query.reveal.names_people() {
                 true => self.with_ids(request)?,
@@ -124,7 +120,7 @@ impl Client {
             let meter = Meter::start(Phase::Online);
             self.call(
                 Operation::Verify { id: id.to_owned() },
-                split(&*self.splitting_spec()?, probe, 0)?,
+                self.input(|spec| split(spec, probe, 0))?,
                 &meter,
             )
         })?;

@@ -113,7 +113,7 @@ impl Enrollment {
         };
         let answer = client.call(
             operation,
-            split(&*client.splitting_spec()?, templates, first_row)?,
+            client.input(|spec| split(spec, templates, first_row))?,
             &Meter::start(Phase::Online),
         )?;
         self.compared += ids.len() as u64;

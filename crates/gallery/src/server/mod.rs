@@ -137,7 +137,7 @@ impl Server {
         };
         if operation.probes() > 0 && !matches!(rule.purpose, Purpose::NormTest { .. }) {
             ensure!(
-                norm_limits.is_none_or(|limits| limits == rule.amendment.norm_limits()),
+                norm_limits == rule.amendment.norm_limits(),
                 Unsettled,
                 "the gallery's norm limits have just changed; try again"
             );
@@ -246,11 +246,6 @@ impl Server {
     /// The version that this server has committed.
     pub fn state(&self) -> Result<State> {
         Ok(self.store.commit_state()?.committed)
-    }
-
-    /// The spec as it has been amended.
-    pub fn spec(&self) -> Result<Spec> {
-        self.setup.spec.amended(self.state()?.amendment)
     }
 
     /// Whether this server has committed a template of `id`.

@@ -18,8 +18,8 @@ pub struct Incoming {
     pub(super) client: Route,
     pub(super) operation: Operation,
     pub(super) share: InputShare,
-    /// Those that the share was made for, if the client says.
-    pub(super) norm_limits: Option<Amendment>,
+    /// Those that the share was made for.
+    pub(super) norm_limits: Amendment,
     /// The same on both servers only if their shares belong together.
     pub(super) binding: Digest,
     pub(super) size: u64,
@@ -62,7 +62,7 @@ impl Server {
             (None, Some(sealed)) => InputShare::Masked(body, sealed, binding),
             _ => return Err(InputShare::misdirected()),
         };
-        Ok(Incoming { client, operation, share, norm_limits: Some(norm_limits), binding, size })
+        Ok(Incoming { client, operation, share, norm_limits, binding, size })
     }
 
     /// A verification whose share, one half of `split_probe`, came by another way. `whole` is what
@@ -71,7 +71,7 @@ impl Server {
         &self,
         request: Nonce,
         id: String,
-        bytes: Bytes,
+        (bytes, norm_limits): (Bytes, Amendment),
         (whole, context): (&[u8], &[u8]),
     ) -> Result<Incoming> {
         let (client, size) =
@@ -92,6 +92,6 @@ impl Server {
         };
         let (operation, binding) =
             (Operation::Verify { id }, blake3::derive_key("veilmatch gallery envelope", whole));
-        Ok(Incoming { client, operation, share, norm_limits: None, binding, size })
+        Ok(Incoming { client, operation, share, norm_limits, binding, size })
     }
 }

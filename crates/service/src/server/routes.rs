@@ -16,6 +16,8 @@ use veilmatch_base::codec::Digest;
 use veilmatch_base::ids::IdFault;
 use veilmatch_base::{Error, ErrorKind, Nonce, Result, bail, ensure};
 use veilmatch_gallery::Incoming;
+use veilmatch_sharing::envelope::{Destination, associated};
+use veilmatch_template::Amendment;
 
 use super::gallery::{self, Call, Offer};
 use super::links::{self, RUN_HEADER};
@@ -149,18 +151,18 @@ async fn sealed(State(node): State<Arc<Node>>, posted: Posted) -> Result<Respons
     let (gallery, request) = (node.gallery()?, wire::parse_nonce(&posted.last_segment)?);
     let Sealed { id, envelope } = posted.json()?;
     IdFault::check(&id)?;
-    // The size of a share follows from the norm limits, which may have been tightened.
-    let mut setup = gallery.setup.clone();
-    if setup.spec.encoding().norm_limit.is_some() {
+    let mut limits = Amendment::default();
+    if gallery.setup.spec.encoding().norm_limit.is_some() {
         let (_reading, node) = (gallery.reading().await, node.clone());
-        setup.spec = super::blocking(move || node.gallery()?.server.spec()).await?;
+        limits = blocking(move || node.gallery()?.server.state()).await?.amendment.norm_limits();
     }
     let open = || {
         // A retry of a request that was let in before has had its challenge.
         let was_charged = || gallery.ledger.was_charged(request, posted.content(), posted.time);
         let is_retry = was_charged()?;
+        let destination = Destination::new(&gallery.setup, limits)?;
         let envelope = BASE64_STANDARD.decode(envelope).unwrap_or_default();
-        let (nonce, share) = gallery.seal_key.open(&setup, gallery.side, &id, &envelope)?;
+        let (nonce, share) = gallery.seal_key.open(&destination, gallery.side, &id, &envelope)?;
         // Its first sending may have been charged just now.
         if !is_retry
             && let Err(error) = gallery.challenges.answer(client, &id, nonce, request)
@@ -168,9 +170,12 @@ async fn sealed(State(node): State<Arc<Node>>, posted: Posted) -> Result<Respons
         {
             return Err(error);
         }
-        let context = veilmatch_sharing::envelope::associated(&envelope, &id);
+        let context = associated(&envelope, &id);
         let whole = (&*envelope, &*context);
-        Ok((gallery.server.accept_verification(request, id.clone(), share, whole)?, nonce))
+        Ok((
+            gallery.server.accept_verification(request, id.clone(), (share, limits), whole)?,
+            nonce,
+        ))
     };
     let refused = |error: &Error| {
         Event::new(node.clone(), &posted.caller, "verify-sealed", Some(&id)).failed(error)

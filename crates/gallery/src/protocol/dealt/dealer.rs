@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use veilmatch_base::{Nonce, Result, Secret, Seed, bail, ensure};
+use veilmatch_base::{Nonce, Result, Secret, Seed, bail};
 use veilmatch_kernels::Word;
 use veilmatch_mpc::gates::{Gates, straight_through};
 use veilmatch_sharing::{in_ring, share};
@@ -11,7 +11,6 @@ use veilmatch_template::Spec;
 use super::link::Servers;
 use super::skews::Skews;
 use crate::layout::{Layout, Run, pieces};
-use crate::limits::{max_probes, max_rows};
 use crate::messages::{Randomness, TemplateMasks};
 use crate::owners::Owners;
 use crate::protocol::semi_honest::{Circuit, Outcome};
@@ -28,18 +27,11 @@ pub async fn deal(
 ) -> Result<()> {
     match ordered {
         Randomness::TemplateMasks { templates } => {
-            let count = templates as usize;
-            ensure!((1..=max_rows(spec)).contains(&count), Limit, "an order for {count} templates");
-            in_ring!(skews.shape.ring, W => deal_masks::<W>(servers, skews, count).await)
+            in_ring!(skews.shape.ring, W => deal_masks::<W>(servers, skews, templates as usize).await)
         }
-        Randomness::Refresh { runs } => deal_refresh(servers, skews, spec, runs).await,
+        Randomness::Refresh { runs } => deal_refresh(servers, skews, runs).await,
         Randomness::Searches { scope, plan, searches } => {
             let (layout, count) = (Layout::new(scope.runs)?, searches as usize);
-            ensure!(
-                (1..=max_probes(spec)).contains(&count),
-                Limit,
-                "an order for {count} searches"
-            );
             let owners = Owners::blank(&scope.merges, layout.rows())?;
             in_ring!(skews.shape.ring, W => {
                 let circuit = Circuit::<W>::new(spec, plan, layout.rows(), &owners)?;
@@ -65,15 +57,9 @@ async fn deal_masks<W: Word>(servers: &mut Servers<'_>, skews: &Skews, count: us
 
 /// Deals what takes these templates from their skews to a new batch's, and a mask for each squared
 /// norm. A adds it and B subtracts it. The new skews hide the old ones in it.
-pub async fn deal_refresh(
-    servers: &mut Servers<'_>,
-    skews: &Skews,
-    spec: &Spec,
-    runs: Vec<Run>,
-) -> Result<()> {
+pub async fn deal_refresh(servers: &mut Servers<'_>, skews: &Skews, runs: Vec<Run>) -> Result<()> {
     let (layout, backend, batch) = (Layout::new(runs)?, servers.compute.backend, Nonce::fresh());
     let (width, rows) = (skews.shape.width(), layout.rows());
-    ensure!((1..=max_rows(spec)).contains(&rows), Limit, "an order to refresh too much");
     let steps = in_ring!(skews.shape.ring, W => {
         let mut steps = Secret::<W>::zeroed(rows * (width + 1));
         let (entries, norms) = steps.split_at_mut(rows * width);

@@ -17,7 +17,6 @@ use veilmatch_template::Spec;
 use super::circuit::{Circuit, Decision, Party};
 use super::output::{OutputKey, VerifierOutput, pads, tampering};
 use crate::layout::Layout;
-use crate::limits::max_rows;
 use crate::messages::{
     Challenge, Input, MaskedVectors, Proof, Randomness, Release, Report, Scope, Task, TemplateMasks,
 };
@@ -59,7 +58,7 @@ pub async fn deal(
             deal_query(servers, skews, &secrets, (spec, scope, plan.reveal), false).await?;
             servers.send_cost().await
         }
-        Randomness::Refresh { runs } => deal_refresh(servers, skews, spec, runs).await,
+        Randomness::Refresh { runs } => deal_refresh(servers, skews, runs).await,
         _ => bail!(Protocol, "under malicious security the dealer fills no such order"),
     }
 }
@@ -72,9 +71,7 @@ async fn serve(
     input: Input,
     task: Task,
 ) -> Result<()> {
-    let (backend, meter, count) = (servers.compute.backend, servers.meter, input.count as usize);
-    let most = if task == Task::Enroll { max_rows(spec) } else { 1 };
-    ensure!((1..=most).contains(&count), Limit, "an order for {count} vectors");
+    let (backend, meter) = (servers.compute.backend, servers.meter);
     meter.enter(Phase::Online);
     let (mut masks, output_key) = verify_input(servers, skews, spec, input).await?;
     let secrets = match task {
