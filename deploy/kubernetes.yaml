@@ -1,5 +1,5 @@
 # One party with its own Ray cluster, for KubeRay. Each operator applies it in its own Kubernetes.
-# The party's config.toml needs these; docs/cluster.md has the rest.
+# The party's config.toml needs these; docs/guide/cluster.md has the rest.
 #   listen = "0.0.0.0:7400"
 #   ray_address = "127.0.0.1:6379"
 #   min_workers = 4

@@ -1,4 +1,4 @@
-"""Measures a sharded deployment beside an unsharded one: the figures of docs/benchmarks.md#cluster.
+"""Measures a sharded deployment beside an unsharded one, for docs/reference/benchmarks.md.
 
     python scripts/cluster_figures.py [RECORDS]
 

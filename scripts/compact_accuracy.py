@@ -1,4 +1,4 @@
-"""Prints the table of docs/precision.md: compact and standard precision beside floating point.
+"""Prints the table of docs/reference/metrics.md: both precisions beside floating point.
 
     python scripts/compact_accuracy.py DATA_FOLDER
 

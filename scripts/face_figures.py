@@ -1,4 +1,4 @@
-"""Measure the `dlib` model for docs/models.md: errors through a gallery, and speed against dlib.
+"""Measure the `dlib` model for docs/guide/faces.md: errors in a gallery, and speed against dlib.
 
     python scripts/face_figures.py LONDON ORL
 

@@ -193,7 +193,7 @@ def test_only_their_owner_can_read_the_secrets(running):
 
 def guide(section):
     """The machine and the words of each command in a section of the deployment guide."""
-    text = (ROOT / "docs" / "deployment.md").read_text(encoding="utf-8")
+    text = (ROOT / "docs/guide/deployment.md").read_text(encoding="utf-8")
     body = text.partition(f"\n## {section}\n")[2].partition("\n## ")[0].replace("\\\n", "")
     return re.findall(r"^([\w-]+)\$ veilmatch (.*)$", body, re.MULTILINE)
 

@@ -109,7 +109,7 @@ def test_tls_is_verified_and_never_given_up(postgres, deployment, tmp_path):
 
 
 def test_the_guide_s_setup_serves(postgres, tmp_path):
-    page = (ROOT / "docs" / "postgresql.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/guide/postgresql.md").read_text(encoding="utf-8")
     setup, settings = (
         re.search(rf"```{it}\n(.*?)```", page, re.DOTALL)[1] for it in ("sql", "toml")
     )

@@ -267,7 +267,7 @@ def test_misuse_is_a_typed_error(deployment, gallery, tmp_path):
 
 
 def test_the_manual_s_example_runs(deployment):
-    manual = ROOT / "docs" / "sealed-probes.md"
+    manual = ROOT / "docs/guide/sealed-probes.md"
     [example] = re.findall(r"```python\n(.*?)```", manual.read_text(encoding="utf-8"), re.DOTALL)
     command = [
         sys.executable,

@@ -8,18 +8,21 @@ import re
 import shutil
 import subprocess
 import sys
+from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 from onnx import helper
+from PIL import Image, ImageFilter
 
 from support import ROOT, create, enroll, manual, sample
 from support.deployment import Deployment
 
-_ALICE, _ALICE_LATER, _BOB = (
-    f"face_london/img/{name}.jpg" for name in ("001_neutral", "001_smiling", "002_neutral")
+_ALICE, _ALICE_LATER, _BOB, _STRANGER = (
+    f"face_london/img/{name}.jpg"
+    for name in ("001_neutral", "001_smiling", "002_neutral", "003_smiling")
 )
 #: Real samples, and where the test data has them.
 SAMPLES = {
@@ -29,35 +32,42 @@ SAMPLES = {
     "visitor.jpg": _ALICE_LATER,
     "selfie.jpg": _ALICE_LATER,
     "camera.jpg": _ALICE,
-    "lfw.npz": "face_lfw/lfw_dlib.npz",
+    "stranger.jpg": _STRANGER,
+    "blurred.jpg": _ALICE,
     "prints/alice.png": "finger_fvc2002/img/101_1.png",
     "prints/bob.png": "finger_fvc2002/img/110_8.png",
     "scan.png": "finger_fvc2002/img/101_2.png",
     "recordings/alice.wav": "voice_librispeech/wav/1688-142285-0000.wav",
-    "call.wav": "voice_librispeech/wav/1688-142285-0000.wav",
+    "call.wav": "voice_librispeech/wav/1688-142285-0001.wav",
     **{f"portraits/s{n}": f"face_orl/orl/s{n}" for n in range(1, 6)},
 }
-#: Files that are made up, and how.
+#: Files that are made up, or altered from a sample, and how.
 MADE = {
+    "blurred.jpg": lambda path: blur(path),
+    "embeddings.npz": lambda path: save_london(path),
+    "people.csv": lambda path: path.write_text("who,site,d0,d1,d2\nann,a,.1,.2,.3\nbo,a,.9,0,.1\n"),
     "door.npy": lambda path: np.save(path, sample("alice")),
     "w600k_r50.onnx": lambda path: averaging_network(path, (1, 3, 112, 112), (2, 3)),
     "face.onnx": lambda path: averaging_network(path, (1, 3, 112, 112), (2, 3)),
     "voice.onnx": lambda path: averaging_network(path, (1, "frames", 80), (1,)),
 }
-#: What a page's commands say that they print, in a comment.
+#: What a page's commands are said to print, outside a transcript.
 PRINTED = {
-    "docs/deployment.md": "door.npy: match: alice\n",
-    "docs/gate.md": "camera.jpg: match: alice\n",
-    "docs/login.md": "selfie.jpg: match: alice\ney",
+    "docs/tutorials/search-photos.md": "['alice']\n",
+    "docs/guide/operations.md": "door.npy: match: alice\n",
+    "docs/guide/gate.md": "camera.jpg: match: alice\n",
+    "docs/guide/login.md": "selfie.jpg: match: alice\ney",
 }
-#: The names that a page's Python takes as given.
-GIVEN = {
-    "docs/formats.md": """
-import base64, numpy
-code = mask = numpy.ones((16, 256, 2, 2), bool)
-saved = dict.fromkeys(["iris_codes", "mask_codes"], base64.b64encode(numpy.packbits(code)).decode())
-""",
-}
+
+
+def blur(path):
+    with Image.open(path) as photo:
+        photo.filter(ImageFilter.GaussianBlur(5)).save(path, quality=95)
+
+
+def save_london(path):
+    with np.load(files("veilmatch") / "data" / "london.npz") as london:
+        np.savez(path, embeddings=np.concatenate([london["neutral"], london["smiling"]]))
 
 
 def averaging_network(path, shape, axes):
@@ -79,23 +89,18 @@ def staff(tmp_path):
 
 
 @pytest.fixture
-def trial(staff):
-    with Deployment.of(staff, staff.with_name("trial")) as deployment:
-        yield deployment
-
-
-@pytest.fixture
 def server_with_database(staff, postgres):
     deployment = Deployment.of(staff, staff.with_name("trial"))
     deployment.configure("server-a", database=postgres.new_database())
     staff.with_name("server-a").symlink_to(deployment.folder / "server-a")
 
 
+#: The pages that another's commands go on from. They are run before it, and only there.
+AFTER = {"docs/guide/operations.md": ["docs/guide/deployment.md", "docs/reference/http.md"]}
 #: The fixture that makes what a page's commands start from.
 STARTS_FROM = {
-    "docs/deployment.md": "staff",
-    "docs/http.md": "trial",
-    "docs/postgresql.md": "server_with_database",
+    "docs/guide/operations.md": "staff",
+    "docs/guide/postgresql.md": "server_with_database",
 }
 
 
@@ -118,22 +123,20 @@ def having(languages):
 def test_the_python_runs(page, tmp_path, request):
     code = "".join(block.code for block in manual.examples(page, manual.PYTHON))
     provide(code, tmp_path, request)
-    manual.run_python(GIVEN.get(page, "") + code, tmp_path)
+    manual.run_python(code, tmp_path)
 
 
-@pytest.mark.parametrize("page", having(manual.SHELL))
+@pytest.mark.parametrize("page", sorted(set(having(manual.SHELL)).difference(*AFTER.values())))
 def test_the_commands_run(page, tmp_path, request):
-    examples = manual.examples(page, manual.SHELL)
+    pages = [*AFTER.get(page, []), page]
+    examples = [block for each in pages for block in manual.examples(each, manual.SHELL)]
     code = "".join(block.code for block in examples)
     if "curl " in code and not shutil.which("curl"):
         pytest.skip("curl is not installed")
     provide(code, tmp_path, request)
-    serving = {}
     if page in STARTS_FROM:
-        start = request.getfixturevalue(STARTS_FROM[page])
-        if isinstance(start, Deployment):
-            serving = {"127.0.0.1:7401": start.address("server-a")}
-    assert PRINTED.get(page, "") in manual.run_shell(examples, tmp_path, serving)
+        request.getfixturevalue(STARTS_FROM[page])
+    assert PRINTED.get(page, "") in manual.run_shell(examples, tmp_path)
 
 
 @pytest.mark.parametrize("page", manual.PAGES)
@@ -165,20 +168,39 @@ def test_each_link_leads_somewhere(page):
     ]
 
 
-def test_the_readme_lists_every_page():
-    table = manual.read("README.md").partition("\n## Documentation\n")[2]
-    listed = re.findall(r"^\|.*?\]\((.+?)\)", table, re.MULTILINE)
-    assert sorted(["README.md", *listed]) == sorted(manual.PAGES)
+def test_the_index_lists_every_page():
+    listed = {path for path, _ in destinations("docs/index.md") if path.endswith(".md")}
+    assert sorted(["README.md", "docs/index.md", *listed]) == sorted(manual.PAGES)
 
 
-def test_the_readme_s_figures_are_the_benchmarks(tmp_path):
+def test_each_page_that_the_code_names_exists():
+    sources = ["crates/**/*.rs", "python/**/*.py", "scripts/*.py", "deploy/*", "*.toml"]
+    text = "".join(manual.read(path) for pattern in sources for path in ROOT.glob(pattern))
+    named = set(re.findall(r"docs/[\w/-]+\.md", text))
+    assert named
+    assert named <= set(manual.PAGES)
+
+
+def test_a_transcript_must_show_what_is_printed(tmp_path):
+    def run(shown):
+        manual.run_shell([manual.Block("", "console", f"$ echo a b c\n{shown}\n")], tmp_path)
+
+    run("a ... c")
+    for wrong in ("a b", "a * c", "a ... d"):
+        with pytest.raises(AssertionError):
+            run(wrong)
+
+
+def test_the_readme_s_figures_are_the_benchmarks():
     def numbers(text):
         return set(re.findall(r"\d+(?:[.,]\d+)*", text))
 
     speed = manual.read("README.md").partition("\n## Speed\n")[2].partition("\n## ")[0]
     assert speed
-    assert numbers(speed) <= numbers(manual.read("docs/benchmarks.md"))
+    assert numbers(speed) <= numbers(manual.read("docs/reference/benchmarks.md"))
 
+
+def test_the_chart_is_drawn_from_the_benchmarks(tmp_path):
     drawn = tmp_path / "speed.svg"
     subprocess.run([sys.executable, ROOT / "scripts" / "speed_chart.py", drawn], check=True)
     new, old = (re.findall(r">([^<]+)</text>", manual.read(it)) for it in (drawn, "docs/speed.svg"))

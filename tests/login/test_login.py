@@ -83,7 +83,9 @@ def test_the_average_face_matches_as_many_as_the_guide_warns(lfw, bound):
     strangers, enrolled = people[::2], people[1::2]
     average = unit(strangers.mean(axis=0))
     rates = [100 * (guesses @ enrolled.T >= bound).mean() for guesses in (strangers, average)]
-    row = re.search(rf"\| {bound}.*\| (.+)% \| (.+)% \|", (ROOT / "docs/login.md").read_text())
+    row = re.search(
+        rf"\| {bound}.*\| (.+)% \| (.+)% \|", (ROOT / "docs/guide/login.md").read_text()
+    )
     assert [float(cell) for cell in row.groups()] == pytest.approx(rates, rel=0.03)
 
     server = login.Server.create(None, dim=128, min_similarity=bound)

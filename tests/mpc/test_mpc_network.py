@@ -51,7 +51,7 @@ def python(script, *arguments):
 
 
 def test_the_guide_runs_in_three_processes(contacts):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "mpc.md").read_text(), re.DOTALL)
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/guide/mpc.md").read_text(), re.DOTALL)
     (script,) = (block for block in blocks if "mpc.connect" in block)
     for address, contact in zip(re.findall(r"127\.0\.0\.1:\d+", script), contacts, strict=False):
         script = script.replace(address, contact.address)

@@ -1,4 +1,4 @@
-"""A device that seals probes, written from docs/sealed-probes.md alone. It can also cheat."""
+"""A device that seals probes, written from docs/reference/envelope.md alone. It can also cheat."""
 
 import base64
 import hmac

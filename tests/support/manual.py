@@ -15,7 +15,7 @@ from veilmatch._trial import free_addresses
 
 #: As paths from the root.
 PAGES = [
-    str(path.relative_to(ROOT)) for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+    str(path.relative_to(ROOT)) for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 ]
 SHELL = ("sh", "console")
 PYTHON = ("python",)
@@ -62,31 +62,34 @@ def run_python(code, folder):
     _run([sys.executable, "-W", "error", "-c", code], folder)
 
 
-def run_shell(examples, folder, serving):
+def run_shell(examples, folder):
     """Runs the blocks as one script, and returns what it prints.
 
-    Each loopback address becomes the one that `serving` has for it, or else a free one.
+    Each loopback address becomes a free one.
     """
-    program = folder / "veilmatch"
-    program.write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -m veilmatch "$@"\n')
-    program.chmod(0o700)
+    for name, options in (("python", "-W error"), ("veilmatch", "-m veilmatch")):
+        program = folder / name
+        program.write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} {options} "$@"\n')
+        program.chmod(0o700)
     script = "".join(it.code if it.language == "sh" else _checked(it.code) for it in examples)
     script = script.replace("veilmatch deploy ", f"veilmatch deploy {_DEFAULT_PORTS} ")
     written = sorted(set(_LOOPBACK.findall(script)))
-    free = dict(zip(written, free_addresses(len(written)), strict=True)) | serving
+    free = dict(zip(written, free_addresses(len(written)), strict=True))
     script = _LOOPBACK.sub(lambda address: free[address[0]], script)
     path = f"{folder}{os.pathsep}{os.environ['PATH']}"
     return _run(["bash", "-euc", script], folder, env=os.environ | {"PATH": path})
 
 
 def _checked(transcript):
-    """A script that fails unless each command of the transcript prints what is shown."""
+    """A script that fails unless each command prints what is shown, where `...` is any text."""
     before, *steps = re.split(r"^\$ (.*)\n", transcript, flags=re.MULTILINE)
     assert not before, f"a transcript starts with a command, after '$ ': {before}"
-    return "".join(
-        f"{{ {command}\n}} 2>&1 | diff -u <(printf %s {shlex.quote(shown)}) -\n"
-        for command, shown in zip(steps[::2], steps[1::2], strict=True)
-    )
+    script = ""
+    for command, shown in zip(steps[::2], steps[1::2], strict=True):
+        pattern = "*".join(map(shlex.quote, shown.rstrip("\n").split("...")))
+        script += f"printed=$({{ {command}\n}} 2>&1) || true\n[[ $printed == {pattern} ]] || "
+        script += f'{{ diff -u <(printf %s {shlex.quote(shown)}) - <<< "$printed"; exit 1; }}\n'
+    return script
 
 
 def _run(command, folder, **options):

@@ -1,6 +1,6 @@
 //! Gate mode: a terminal compares its probe with a template that stays, encrypted, on the person's
 //! device. It is Game-Set-MATCH (Agrawal, Badrinarayanan, Mukherjee and Rindal, CCS 2020), with the
-//! repairs that `docs/gate-protocol.md` lists.
+//! repairs that `docs/protocol/gate.md` lists.
 //!
 //! Nothing here does I/O or reads a clock. The [`Terminal`] asks through a [`Wire`], and the device's
 //! [`Session`] answers. The provider's part is [`Issuer`], and [`Dealing`] if it garbles in advance.

@@ -1,8 +1,8 @@
 //! Login mode: one server stores an encrypted template, and the person's device holds the key.
 //!
 //! This is the protocol of Al-Mannai, Bentafat, Bakiras and Schneider, *Secure Biometric
-//! Verification in the Presence of Malicious Adversaries*, repaired. `docs/login-protocol.md` states
-//! it, argues its security and lists the departures; each module maps its names to that page.
+//! Verification in the Presence of Malicious Adversaries*, repaired. `docs/protocol/login.md`
+//! states it, argues its security and lists the departures; each module maps its names to it.
 //!
 //! Nothing here does I/O or keeps state between logins. Nonces, lockout and invitations are the duty
 //! of whoever drives a [`Verifier`].

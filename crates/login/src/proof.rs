@@ -1,6 +1,6 @@
 //! The proof that a ciphertext holds a masked vector of integers whose norm is within bounds.
 //!
-//! | Here | In `docs/login-protocol.md` |
+//! | Here | In `docs/protocol/login.md` |
 //! |---|---|
 //! | `numbers`, `commitment` | `w = (u, t, μ)`, `Y` |
 //! | `mask`, `mask_commitment` | `r`, `R` |

@@ -5,7 +5,8 @@
 //! tree. Only the sender speaks, and a round's first transfers are the *inputs* of the next.
 //!
 //! The sizes are emp-ot's `ferret_b9`. The paper's own, and emp-ot's earlier ones, fall short of 128
-//! bits against later attacks on regular noise: see `docs/transfer.md`. None can be changed alone.
+//! bits against later attacks on regular noise: see `docs/protocol/transfer.md`. None can be changed
+//! alone.
 
 use veilmatch_base::{Link, Result, Secret};
 use veilmatch_kernels::PICKS;

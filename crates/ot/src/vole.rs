@@ -13,7 +13,7 @@
 //! - The trees' leaves are interleaved. If each tree had a stretch of its own, a running sum would
 //!   be known modulo 2 but for the one tree in which it ends.
 //!
-//! `docs/transfer.md` gives the source of the sizes.
+//! `docs/protocol/transfer.md` gives the source of the sizes.
 
 use std::hint::black_box;
 use std::ops::Range;

@@ -1,5 +1,5 @@
 //! What a gallery's parties keep: a manifest each, and for a server its shares and catalogue, in
-//! files or in PostgreSQL. `docs/storage.md` and `docs/postgresql.md` give the formats.
+//! files or in PostgreSQL. `docs/reference/storage.md` gives the formats.
 //!
 //! This crate is internal to `veilmatch`, and any release may change it.
 

@@ -19,5 +19,5 @@ def _load(options: Options) -> Extractor:
     return extractor(open_session(path.read_bytes(), "voice"), printable(str(path)))
 
 
-# The bound is not measured; docs/voices.md says where it comes from.
+# The bound is not measured; docs/guide/voices.md says where it comes from.
 MODEL = Model(name="wespeaker", dim=256, metric="cosine", bound=0.5, medium="audio", load=_load)
