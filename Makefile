@@ -12,7 +12,7 @@ EXTRAS := dlib-bin huggingface_hub kaldi-native-fbank matplotlib onnx onnxruntim
 # The tests read only their weights, and open-iris's matcher. Their dependencies would bring PyTorch.
 BARE := face_recognition_models open-iris resemblyzer
 
-.PHONY: demo test lint licences bench test-emulated wasm sanitize build clean
+.PHONY: demo docs test lint licences bench test-emulated wasm sanitize build clean
 
 demo: build
 	@$(BIN)/veilmatch demo
@@ -21,12 +21,18 @@ test: build $(VENV)/.tools
 	cargo test --workspace --exclude veilmatch-python --locked
 	$(BIN)/python -m pytest -n 2 --dist loadfile
 
-lint: build $(VENV)/.tools
+lint: build $(VENV)/.tools $(VENV)/.docs
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
+
+# It reads the Python sources, so needs no compiled core. The site may load nothing from elsewhere.
+docs: $(VENV)/.docs
+	PYTHONPATH=python $(BIN)/mkdocs build
+	@! grep -rIlE '(src=|url\(|@import |<link [^>]*href=).?(https?:)?//' target/site
+	@echo "To read and search it: $(PYTHON) -m http.server --bind 127.0.0.1 --directory target/site"
 
 # Needs cargo-deny.
 licences:
@@ -72,6 +78,10 @@ $(VENV)/.runtime: constraints.txt
 $(VENV)/.tools: $(VENV)/.runtime
 	$(PIP) cryptography hypothesis mypy PyJWT pytest pytest-xdist ruff $(EXTRAS)
 	$(PIP) --no-deps $(BARE)
+	@touch $@
+
+$(VENV)/.docs: $(VENV)/.runtime
+	$(PIP) griffe-sphinx mkdocs mkdocstrings mkdocstrings-python
 	@touch $@
 
 clean:
