@@ -60,18 +60,13 @@ def for_pairs(model: Model, metric: str) -> Thresholds:
 
 
 def for_gallery(model: Model, metric: str, size: int | None, *, may_centre: bool) -> Thresholds:
-    """With a `size`, searches get the one threshold that suits it."""
+    """With a `size` that the rates cover, searches get the one threshold that suits it."""
     usual, plain = for_pairs(model, metric), rates_of(model.name, metric)
     if plain is None:
         return usual
     centred = rates_of(model.name, metric, centred=True) if may_centre else None
     most = (centred or plain).templates
-    if size is not None and size > most:
-        raise SpecError(
-            f"{printable(model.name)}'s error rates were measured for galleries of up to {most:,} "
-            f"templates; for {size:,}, give {keyword(metric)} too, which `veilmatch calibrate` "
-            "can find from labelled samples"
-        )
+    size = size if size and size <= most else None
     steps = math.ceil(math.log(most, _GROWTH))
     sizes = [size] if size else sorted({math.ceil(most / _GROWTH**n) for n in range(steps + 1)})
     # Of the sizes that share a threshold, the largest stays.

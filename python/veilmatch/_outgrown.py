@@ -24,7 +24,12 @@ def expected_errors(spec: Spec) -> tuple[float, float] | None:
 
 
 def unmeasured_note(spec: Spec) -> str | None:
-    """For a new gallery whose threshold is only the one that its model's makers publish."""
+    """For a new gallery whose default threshold has not been measured, or not for its size."""
+    if spec.capacity and spec.gallery_size:
+        return (
+            f"{spec.model}'s error rates were measured for up to {spec.capacity:,} templates, and "
+            f"the gallery will take no more until it is given a bound. {_advice(spec, 'N')}"
+        )
     model = listed(spec.model or "")
     if model is None or expected_errors(spec) or spec._threshold != published(model, spec.metric):
         return None

@@ -86,12 +86,13 @@ def test_a_gallery_stored_with_no_schedule_keeps_its_bound_and_gains_the_limit()
     assert chosen.enroll(range(6000), rows).enrolled == 6000
 
 
-def test_a_size_gets_the_one_bound_that_suits_it():
+def test_a_size_gets_the_one_bound_that_suits_it_if_one_is_known(caplog):
     spec = Spec(model="dlib", gallery_size=3000)
     assert (spec.min_similarity > 0.955, spec.verify_min_similarity) == (True, 0.95)
     assert spec.capacity is None
-    with pytest.raises(veilmatch.SpecError, match="give min_similarity too"):
-        Spec(model="dlib", gallery_size=10**6)
+    large = Gallery.create(None, model="dlib", gallery_size=10**6).spec
+    assert (large.gallery_size, large.capacity) == (10**6, Spec(model="dlib").capacity)
+    assert "will take no more" in caplog.text
 
 
 @pytest.mark.parametrize("mode", MODES, ids=str)
