@@ -12,10 +12,14 @@ EXTRAS := dlib-bin huggingface_hub kaldi-native-fbank matplotlib onnx onnxruntim
 # The tests read only their weights, and open-iris's matcher. Their dependencies would bring PyTorch.
 BARE := face_recognition_models open-iris resemblyzer
 
-.PHONY: demo docs test lint licences bench test-emulated wasm sanitize build clean
+.PHONY: demo docs check test lint licences bench test-emulated wasm sanitize build clean
 
 demo: build
 	@$(BIN)/veilmatch demo
+
+# The linters, and the tests that need no server, child process, crash or real sample.
+check: lint
+	$(BIN)/python -m pytest -n 2 --dist loadfile -m "not slow"
 
 test: build $(VENV)/.tools
 	cargo test --workspace --exclude veilmatch-python --locked
@@ -27,6 +31,7 @@ lint: build $(VENV)/.tools $(VENV)/.docs
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 # It reads the Python sources, so needs no compiled core. The site may load nothing from elsewhere.
 docs: $(VENV)/.docs
@@ -76,7 +81,7 @@ $(VENV)/.runtime: constraints.txt
 	@touch $@
 
 $(VENV)/.tools: $(VENV)/.runtime
-	$(PIP) cryptography hypothesis mypy PyJWT pytest pytest-xdist ruff $(EXTRAS)
+	$(PIP) cryptography hypothesis import-linter mypy PyJWT pytest pytest-xdist ruff $(EXTRAS)
 	$(PIP) --no-deps $(BARE)
 	@touch $@
 

@@ -21,10 +21,10 @@ import numpy as np
 
 import veilmatch
 from veilmatch import admin
-from veilmatch._bench.lines import line
-from veilmatch._bench.tools import Oracle, create, process_size, require, write_templates
+from veilmatch._bench.readings import line, process_size
+from veilmatch._bench.tools import Oracle, create, require, write_templates
+from veilmatch._bench.trial import PARTIES, free_addresses
 from veilmatch._text import byte_size
-from veilmatch._trial import PARTIES, free_addresses
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
 clusters, deployments, postgres = (

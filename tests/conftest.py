@@ -10,6 +10,15 @@ from support.postgres import find_programs, running_postgres
 from support.stores import InPostgres, InSqlite
 
 DATA = ROOT / os.environ.get("VEILMATCH_DATA", "../shared/data")
+#: A test is slow if it is in such a file, takes one of these fixtures, or is marked so itself.
+SLOW_FILES = ["cli/*", "deployed/*", "docs/*", "*_manual.py", "*_network.py", "*_service.py"]
+SLOW_FILES += [f"test_{it}.py" for it in ("concurrency", "frozen", "spellings", "telemetry")]
+SLOW_FIXTURES = {"cli", "data", "deployment", "postgres"}
+
+
+def pytest_itemcollected(item):
+    if any(map(item.path.match, SLOW_FILES)) or SLOW_FIXTURES.intersection(item.fixturenames):
+        item.add_marker("slow")
 
 
 @pytest.fixture(scope="session")

@@ -3,7 +3,8 @@
     python fuzz/python/NAME.py CORPUS_FOLDER [libFuzzer's flags]
 
 A check raises unless the input gives rows, bad records or a `veilmatch.Error`, with no warning, and
-with nothing run or written. libFuzzer watches the time and the memory.
+with nothing run or written. libFuzzer watches the time and the memory. A reader that runs in a
+child process may be stopped there; whatever it survives, it reads again here, under those eyes.
 """
 
 import atexit
@@ -12,6 +13,7 @@ import hashlib
 import os
 import sys
 import warnings
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -21,15 +23,17 @@ from shutil import rmtree
 from tempfile import mkdtemp
 from types import FunctionType
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 from numpy.typing import NDArray
 
 from veilmatch import Error
-from veilmatch._sources import Batch, Source
+from veilmatch._sources.files import HEAD_BYTES
 from veilmatch._sources.formats import open_source
+from veilmatch._sources.readers import confinement
 from veilmatch._sources.readers.kaldi import recognises_scp
-from veilmatch._sources.source import HEAD_BYTES, MAX_DIM, core_rows
+from veilmatch._sources.source import MAX_DIM, Batch, Record, Source, core_rows
 
 IDS = ["007", "Zoë", "山田"]
 DIM = 4
@@ -127,11 +131,37 @@ def read(path: str, dim: int | None = None, *, confined: bool = False) -> Outcom
     """
     if not confined and recognises_scp(Path(path).read_bytes()[:HEAD_BYTES]):
         return Outcome(refusal=Error("left to the Kaldi target"))
-    with watched() as outcome:
+    with patch.object(confinement, "_stream", _there_and_here), watched() as outcome:
         source = open_source(path, dim)
         if source.medium is None:
             _drain(source, outcome)
     return outcome
+
+
+_in_child = confinement._stream
+
+
+@contextmanager
+def tighter_limits() -> Iterator[None]:
+    """What a child survives under these stays within libFuzzer's own."""
+    with patch.multiple(confinement, MEMORY_BYTES=400 * 10**6, CPU_SECONDS=1):
+        yield
+
+
+def _there_and_here(
+    read: Callable[..., Iterator[Record]], held: int, path: str, *arguments: object
+) -> Iterator[Record]:
+    watching = _watching.pop()
+    try:
+        with tighter_limits():
+            deque(_in_child(read, held, path, *arguments), maxlen=0)
+    except Error as error:
+        # The reader's own errors come back without their causes.
+        if error.__cause__:
+            raise
+    finally:
+        _watching.append(watching)
+    return read(path, *arguments)
 
 
 def _drain(source: Source, outcome: Outcome) -> None:

@@ -1,4 +1,4 @@
-"""Parquet: the guards that read its Thrift before pyarrow does, and the choice of columns."""
+"""Parquet: the limits on what pyarrow takes, and the choice of columns."""
 
 import io
 import json

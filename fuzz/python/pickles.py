@@ -3,11 +3,14 @@
 import pickle
 import pickletools
 from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
-from _harness import IDS, ROWS, Outcome, fuzz, read, saved, watched
+from _harness import IDS, ROWS, Outcome, fuzz, read, saved, tighter_limits
 
+from veilmatch import Error
 from veilmatch._models.checkpoint import read_tensors
+from veilmatch._sources.readers.confinement import limited_child
 
 
 def _pushed(value: object) -> bytes:
@@ -42,10 +45,12 @@ def seeds() -> Iterator[bytes]:
 
 
 def check(data: bytes) -> Outcome:
-    photos = read(saved("representations_facenet.pkl", data))
-    with watched() as weights:
-        weights.rows += read_tensors(data, "state").values()
-        assert all(tensor.dtype == np.float32 for tensor in weights.rows)
+    photos = read(path := saved("representations_facenet.pkl", data))
+    weights = Outcome()
+    # The product loads only checkpoints whose hash it knows, and so needs no child for them.
+    with suppress(Error), tighter_limits(), limited_child(path, 0) as child:
+        weights.rows += child.call(read_tensors, data, "state").values()
+    assert all(tensor.dtype == np.float32 for tensor in weights.rows)
     return weights if weights.rows else photos
 
 

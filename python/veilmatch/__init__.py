@@ -6,40 +6,6 @@ Start with `Gallery.create`.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from .errors import (
-    BusyError,
-    ConfigError,
-    ConflictError,
-    CorruptionError,
-    DuplicateIdError,
-    EnvelopeError,
-    Error,
-    ForbiddenError,
-    FormatError,
-    GalleryExistsError,
-    GalleryNotFoundError,
-    IdError,
-    LimitError,
-    LockedError,
-    ModelError,
-    NotUniqueError,
-    OutOfSyncError,
-    OverBudgetError,
-    ProtocolError,
-    SampleError,
-    SettingError,
-    SourceError,
-    SpecError,
-    StorageError,
-    TamperingError,
-    TemplateError,
-    UnauthenticatedError,
-    UnavailableError,
-    UnknownIdError,
-    UnsettledError,
-    UsageError,
-)
-
 __all__ = [
     "BusyError",
     "Calibration",
@@ -101,10 +67,9 @@ __all__ = [
 
 if TYPE_CHECKING:
     from . import admin, gate, iris, login, mpc, reference
-    from ._calibration import Calibration, calibrate
-    from ._embedding import Embeddings, embed, fit_eigenfaces
-    from ._gallery import Gallery
-    from ._results import (
+    from ._calibration import calibrate
+    from ._calibration.result import Calibration
+    from ._common.results import (
         Cost,
         EnrollmentReport,
         Identification,
@@ -113,43 +78,41 @@ if TYPE_CHECKING:
         Usage,
         Verification,
     )
-    from ._sealer import Sealer
-    from ._settings import configure, kernels
-    from ._spec import Spec
+    from ._common.settings import configure, kernels
+    from ._gallery.gallery import Gallery
+    from ._gallery.sealer import Sealer
+    from ._ingest.embedding import embed, fit_eigenfaces
+    from ._ingest.export import Embeddings
+    from ._spec.spec import Spec
     from .admin import deploy, serve
+    from .errors import *
 
     __version__: str
 else:
     # These load on first use, because numpy alone takes longer to import than `--help` should.
     _HOMES = {
         "Calibration": "_calibration",
-        "Cost": "_results",
-        "Embeddings": "_embedding",
-        "EnrollmentReport": "_results",
-        "Gallery": "_gallery",
-        "Identification": "_results",
-        "PartyCost": "_results",
-        "SealedVerification": "_results",
-        "Sealer": "_sealer",
-        "Spec": "_spec",
-        "Usage": "_results",
-        "Verification": "_results",
+        "Embeddings": "_ingest.export",
+        "Gallery": "_gallery.gallery",
+        "Sealer": "_gallery.sealer",
+        "Spec": "_spec.spec",
         "calibrate": "_calibration",
-        "configure": "_settings",
+        "configure": "_common.settings",
         "deploy": "admin",
-        "embed": "_embedding",
-        "fit_eigenfaces": "_embedding",
-        "kernels": "_settings",
+        "embed": "_ingest.embedding",
+        "fit_eigenfaces": "_ingest.embedding",
+        "kernels": "_common.settings",
         "serve": "admin",
     }
 
     def __getattr__(name):
         if name == "__version__":
             return import_module("._core", __name__).VERSION
-        if name in ("admin", "gate", "iris", "login", "mpc", "reference"):
+        if name in ("admin", "errors", "gate", "iris", "login", "mpc", "reference"):
             return import_module(f".{name}", __name__)
-        if name in _HOMES:
-            return getattr(import_module(f".{_HOMES[name]}", __name__), name)
+        if name in __all__:
+            home = _HOMES.get(name, "errors" if name.endswith("Error") else "_common.results")
+            return getattr(import_module(f".{home}", __name__), name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__():

@@ -6,17 +6,24 @@ compare theirs by another channel know that nobody swapped a public file on its 
 
 import json
 import math
-import signal
-import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
 
 from . import _core
-from ._arguments import PathName, flag, listed, optional_real, path_name, text, whole_number
-from ._ids import Id, valid_id
-from ._spec import Spec, compiled
+from ._common.arguments import (
+    PathName,
+    flag,
+    listed,
+    optional_real,
+    optional_text,
+    path_name,
+    text,
+    whole_number,
+)
+from ._common.ids import Id, valid_id
+from ._common.settings import no_keyboard_interrupt
+from ._spec.spec import Spec, compiled
 from .errors import UsageError
 
 __all__ = [
@@ -96,14 +103,14 @@ def deploy(
     both shares: for production, start from `party_init`.
     """
     given = {"server_a": server_a, "server_b": server_b, "dealer": dealer}
-    addresses = [None if value is None else text(value, name) for name, value in given.items()]
+    addresses = [optional_text(value, name) for name, value in given.items()]
     _core.deploy(path_name(gallery), path_name(out), addresses, flag(secret_bound, "secret_bound"))
 
 
 def serve(config: PathName) -> None:
     """Runs one party, logging to stderr, until SIGTERM or SIGINT. Give it a process of its own."""
     path = path_name(config)
-    with _no_keyboard_interrupt():
+    with no_keyboard_interrupt():
         _core.serve(path)
 
 
@@ -113,7 +120,7 @@ def party_init(folder: PathName, role: str, address: str, *, listen: str | None 
     `role` is "server-a", "server-b" or "dealer". `address` is the "HOST:PORT" at which others reach
     the party. It binds to that port on loopback, unless `listen` gives another "IP:PORT".
     """
-    bound = None if listen is None else text(listen, "listen")
+    bound = optional_text(listen, "listen")
     _core.party_init(path_name(folder), text(role, "role"), text(address, "address"), bound)
 
 
@@ -240,17 +247,3 @@ def move(config: PathName, to: str, *, keep_database: bool = False) -> int:
     if keep:
         raise UsageError("the database can be kept only in a move to postgresql")
     return _core.move_to_sqlite(path)
-
-
-@contextmanager
-def _no_keyboard_interrupt() -> Iterator[None]:
-    """The core passes SIGINT on to the handler it finds, and Python's would raise afterwards."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    previous = signal.signal(signal.SIGINT, signal.SIG_DFL)
-    try:
-        yield
-    finally:
-        if previous is not None:
-            signal.signal(signal.SIGINT, previous)

@@ -98,6 +98,7 @@ def test_prepared_material_serves_only_its_own_kind_of_search():
     assert gallery.prepared == 1
 
 
+@pytest.mark.slow
 def test_the_comparison_follows_the_size_and_the_link(tmp_path):
     def rounds(gallery):
         costs = (gallery.identify([11], comparison=way).cost for way in COMPARISONS)
@@ -202,6 +203,7 @@ def test_a_batch_beyond_the_budget_is_refused_and_each_answer_is_audited(deploym
 
 
 @pytest.mark.parametrize("deployed", [False, True], ids=["embedded", "deployed"])
+@pytest.mark.slow
 def test_threads_that_share_a_pass_each_get_their_own_answer(tmp_path, deployed):
     generator = np.random.default_rng(0)
     # Clusters of five templates, which belong to two or three ids.

@@ -132,6 +132,7 @@ def test_refreshing_and_reopening_change_no_answer(tmp_path):
 
 
 @pytest.mark.parametrize("secret_bound", [False, True])
+@pytest.mark.slow
 def test_a_deployment_answers_alike(tmp_path, secret_bound):
     gallery, probe, templates = filled(tmp_path / "g", 37)
     deployment = deploy_copy(tmp_path / "g", tmp_path / "out", secret_bound=secret_bound)

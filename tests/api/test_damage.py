@@ -139,6 +139,7 @@ each_way_to_restore = pytest.mark.parametrize("restore", [replace_files, overwri
 
 @each_server
 @each_moment
+@pytest.mark.slow
 def test_every_flipped_byte_of_a_segment_is_an_error(folder, server, while_open):
     path, handle = segment(folder, server), opener(folder, while_open)
     record_bytes = handle().spec.record_bytes
@@ -174,6 +175,7 @@ def test_every_flipped_byte_of_a_manifest_is_an_error(folder, party):
 
 @each_server
 @each_moment
+@pytest.mark.slow
 def test_a_flipped_byte_of_a_catalogue_is_an_error_or_harmless(folder, server, while_open):
     path = folder / server / "catalogue.db"
     content = np.fromfile(path, np.uint8)

@@ -66,6 +66,7 @@ def assert_decisions(gallery, probe, eyes, expected):
 
 
 @pytest.mark.parametrize("columns", [256, 200])
+@pytest.mark.slow
 def test_decisions_equal_open_iris_with_masks_and_shifts(distance, columns):
     generator = np.random.default_rng(columns)
     codes = generator.random((2, 16, columns, 2, 2)) < 0.5

@@ -124,6 +124,7 @@ def test_prepared_searches_are_used_once_each(reveal, names):
             assert gallery.prepared == left
 
 
+@pytest.mark.slow
 def test_a_search_spans_stretches():
     templates = np.random.default_rng(0).normal(size=(140_000, 2))
     ids = [str(row % 139_000) for row in range(len(templates))]
@@ -191,6 +192,7 @@ def swapped(content, first, second):
     return content.replace(first, forged)
 
 
+@pytest.mark.slow
 def test_a_deployment_answers_and_catches_a_server_that_swaps_shares(tmp_path):
     with create(tmp_path / "gallery") as gallery:
         enroll(gallery, ["alice", "bob"])

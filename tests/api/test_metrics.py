@@ -58,21 +58,25 @@ def test_dimensions_and_counts_that_are_no_multiple_of_a_vector(metric, ring_bit
 
 @every_kind
 @pytest.mark.parametrize("count", [4095, 4096, 4097, 8195])
+@pytest.mark.slow
 def test_counts_around_a_chunk(metric, ring_bits, count):
     Case.draw(metric, ring_bits, 11, count, probes=3).check()
 
 
 @every_kind
+@pytest.mark.slow
 def test_more_probes_than_one_pass_takes(metric, ring_bits):
     Case.draw(metric, ring_bits, 13, 43, probes=2 * 256 + 3).check()
 
 
+@pytest.mark.slow
 def test_more_scores_than_a_server_holds_at_once():
     Case.draw("cosine", 32, 3, 4 * 4096 + 5, probes=257).check()
 
 
 @pytest.mark.parametrize(("metric", "ring_bits"), [k for k in KINDS if k[0] != "mahalanobis"])
 @pytest.mark.parametrize("dim", [16_384, 65_536])
+@pytest.mark.slow
 def test_the_largest_dimensions(tmp_path, metric, ring_bits, dim):
     case = Case.draw(metric, ring_bits, dim, count=7, probes=3)
     case.check(tmp_path / "gallery")
@@ -82,6 +86,7 @@ def test_the_largest_dimensions(tmp_path, metric, ring_bits, dim):
 
 @every_kind
 @pytest.mark.parametrize(("probes", "prepared"), [(5, 0), (5, 2), (5, 5), (5, 7), (300, 270)])
+@pytest.mark.slow
 def test_prepared_unprepared_and_mixed_batches(metric, ring_bits, probes, prepared):
     case = Case.draw(metric, ring_bits, 19, 4099 if probes < 256 else 21, probes)
     gallery = case.enrolled()
@@ -245,6 +250,7 @@ def test_mahalanobis_uses_the_whole_matrix(tmp_path, given):
     np.testing.assert_array_equal(private, distances <= bound)
 
 
+@pytest.mark.slow
 def test_a_gallery_of_several_segments_with_removals_across_their_ends(tmp_path):
     case = Case.draw("euclidean", 64, 8191, count=2100, probes=3)
     oracle, gallery = case.oracle(), case.enrolled(tmp_path)

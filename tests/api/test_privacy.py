@@ -133,6 +133,7 @@ def test_removal_erases_the_shares_and_the_id(tmp_path, id, others):
     assert found(gallery, [id, f"{id}/2", f"{id}/3", *kept[:3]]) == kept[:3]
 
 
+@pytest.mark.slow
 def test_no_id_outlives_a_large_removal_from_a_busy_catalogue(tmp_path):
     rng, gallery = np.random.default_rng(0), create(tmp_path)
     ids = [f"<{number:05}{'x' * (number % 23)}>" for number in rng.permutation(6000)]
@@ -178,6 +179,7 @@ def test_a_refused_enrolment_leaves_no_shares_and_no_ids(tmp_path):
     assert files(tmp_path / "gallery") == before
 
 
+@pytest.mark.slow
 def test_a_segment_goes_with_its_last_record(tmp_path):
     gallery = create(tmp_path, dim=65_536)
     capacity = SEGMENT_BYTES // gallery.spec.record_bytes

@@ -64,6 +64,7 @@ def gallery(path):
         yield gallery
 
 
+@pytest.mark.slow
 def test_whoever_is_in_the_gallery_is_left_out_until_removed(gallery):
     assert add(gallery, "a", [0]) == []
     assert add(gallery, "bcd", [2, -3, 10]) == ["b"]
@@ -237,6 +238,7 @@ def test_of_simultaneous_enrolments_of_one_person_exactly_one_wins(path, gallery
 
 
 @pytest.mark.parametrize("server", SERVERS)
+@pytest.mark.slow
 def test_it_takes_the_right_to_ask_for_any_and_is_charged(deployments, server):
     deployment, name = deployments["deployed"], f"desk-{server}"
     client = deployment.add_client(name, ["enrol", "query"])

@@ -16,8 +16,7 @@ from support import SERVERS
 from support.freezing import FROZEN, in_2100
 from support.serving import Quick
 from veilmatch import Gallery, Sealer, admin, gate, login, mpc
-from veilmatch._trial import LoginTrial, free_addresses
-from veilmatch.gate._trial import GateTrial
+from veilmatch._bench.trial import GateTrial, LoginTrial, free_addresses
 
 
 def each(pattern):

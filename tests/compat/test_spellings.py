@@ -12,7 +12,7 @@ from support import SERVERS, create, enroll, holders, sample, samples, shim
 from support.freezing import DIM, FROZEN, SPELLED
 from support.serving import Quick, deploy, post_to_both, request_id
 from veilmatch import Gallery, Sealer, admin, gate, login
-from veilmatch.gate._trial import GateTrial
+from veilmatch._bench.trial import GateTrial
 
 JOSE, DECOMPOSED = "Jos\u00e9", "Jose\u0301"
 #: Whose each of `SPELLED` is.

@@ -20,8 +20,8 @@ from support.deployment import eventually
 from support.postgres import PASSWORD
 from support.serving import deploy, deploy_copy, impatient, variant
 from veilmatch import Gallery, reference
-from veilmatch._bench.tools import BOUND, Oracle, blocks
-from veilmatch._trial import free_addresses
+from veilmatch._bench.tools import THRESHOLD, Oracle, blocks
+from veilmatch._bench.trial import free_addresses
 
 #: The workers on each node. The parties need not shard alike.
 NODES = {"server-a": (1, 1), "server-b": (1, 2), "dealer": (2,)}
@@ -53,7 +53,9 @@ def site(tmp_path_factory, shared_postgres, clusters):
     probes = np.concatenate([next(blocks(2, DIM, seed=1)), templates[-1:]])
     near = probes[0] + np.linspace(0.6, 0.2, 24, dtype=np.float32)[:, None] * templates[::250]
     templates[::250] = near / np.linalg.norm(near, axis=1, keepdims=True)
-    with Gallery.create(folder / "embedded", dim=DIM, metric="cosine", min_similarity=BOUND) as it:
+    with Gallery.create(
+        folder / "embedded", dim=DIM, metric="cosine", min_similarity=THRESHOLD
+    ) as it:
         it.enroll(None, templates, trusted=True)
         oracle = Oracle(it.spec, templates, probes)
     # With nothing in stock, every search needs the dealer's workers too.
@@ -280,8 +282,8 @@ class TestOneDeployment:
     "spec",
     [
         {"metric": "euclidean", "max_distance": 0.5, "min_norm": 0.5},
-        {"metric": "cosine", "min_similarity": BOUND, "security": "malicious"},
-        {"metric": "cosine", "min_similarity": BOUND, "precision": "compact"},
+        {"metric": "cosine", "min_similarity": THRESHOLD, "security": "malicious"},
+        {"metric": "cosine", "min_similarity": THRESHOLD, "precision": "compact"},
     ],
     ids=["64-bit-distances", "malicious", "compact"],
 )

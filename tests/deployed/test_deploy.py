@@ -34,7 +34,7 @@ from support import (
 from support.deployment import Deployment, eventually, set_keys
 from support.metrics import Case, oracle_decisions, private_decisions
 from veilmatch import Gallery, Sealer, Spec, admin, reference
-from veilmatch._trial import PARTIES, free_addresses
+from veilmatch._bench.trial import PARTIES, free_addresses
 
 PEOPLE = ["alice", "bob", "bob/2", "carol"]
 

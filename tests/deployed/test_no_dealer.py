@@ -29,7 +29,7 @@ from support.metrics import Case, every_kind, oracle_decisions, private_decision
 from support.serving import PEOPLE, Quick, assert_serves, impatient
 from veilmatch import Gallery, Sealer, admin, reference
 from veilmatch._bench import no_dealer
-from veilmatch._trial import free_addresses
+from veilmatch._bench.trial import free_addresses
 
 FLAGS = ["--dim", DIM, "--metric", "cosine", "--min-similarity", 0.95, "--no-dealer"]
 

@@ -11,7 +11,7 @@ import veilmatch
 from support import samples
 from support.deployment import Deployment
 from veilmatch import Gallery, Spec, admin
-from veilmatch._trial import PARTIES, free_addresses
+from veilmatch._bench.trial import PARTIES, free_addresses
 
 UNIT = samples(["a", "b", "c"], 128)
 UNIT /= np.linalg.norm(UNIT, axis=1, keepdims=True)

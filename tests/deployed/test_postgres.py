@@ -20,7 +20,7 @@ from support.postgres import PASSWORD, USER, certify
 from support.serving import PEOPLE, assert_serves, deploy, impatient
 from support.stores import InPostgres
 from veilmatch import admin
-from veilmatch._trial import free_addresses
+from veilmatch._bench.trial import free_addresses
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 

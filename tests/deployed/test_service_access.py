@@ -32,7 +32,7 @@ from veilmatch import (
     UnauthenticatedError,
     admin,
 )
-from veilmatch._trial import PARTIES, free_addresses
+from veilmatch._bench.trial import PARTIES, free_addresses
 
 SMALL_ENROLMENT = 3
 

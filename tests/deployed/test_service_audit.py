@@ -16,8 +16,7 @@ from support import DIM, SERVERS, gates, logins, sample
 from support.freezing import FROZEN
 from support.serving import Quick, deploy, post_to_both, request_id, sealed
 from veilmatch import admin, gate, login
-from veilmatch._trial import LoginTrial, free_addresses
-from veilmatch.gate._trial import GateTrial
+from veilmatch._bench.trial import GateTrial, LoginTrial, free_addresses
 
 LEAVER, DECOMPOSED = "Zo\u00eb Leaverton", "Zoe\u0308 Leaverton"
 

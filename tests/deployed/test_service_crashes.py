@@ -30,7 +30,7 @@ from support.load import UNDECIDED, Writer, outcome_of, read, repeating
 from support.serving import PEOPLE, deploy, impatient, used, variant
 from veilmatch import DuplicateIdError, UnavailableError
 from veilmatch._bench.relay import Relay
-from veilmatch._trial import PARTIES
+from veilmatch._bench.trial import PARTIES
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs LD_PRELOAD and /proc")
 

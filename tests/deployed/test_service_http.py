@@ -29,7 +29,7 @@ from support.serving import (
     sealed,
 )
 from veilmatch import BusyError, ForbiddenError, admin
-from veilmatch._trial import PARTIES
+from veilmatch._bench.trial import PARTIES
 
 MAX_BODY_BYTES = 32 << 20
 #: A silent or unfinished request is given up after this long.

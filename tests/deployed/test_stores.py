@@ -14,7 +14,7 @@ from support.load import Writer, assert_nothing_is_lost, read, repeating
 from support.metrics import Case, oracle_decisions, private_decisions
 from support.serving import PEOPLE, Quick, deploy, deploy_copy, impatient
 from veilmatch import Gallery, admin
-from veilmatch._trial import PARTIES, free_addresses
+from veilmatch._bench.trial import PARTIES, free_addresses
 
 #: More than the rows that a store takes at once.
 MANY = 20_000

@@ -32,6 +32,7 @@ def alice(provider):
     return gate.Device.enroll(provider, "alice", ALICE)
 
 
+@pytest.mark.slow
 def test_the_defaults_are_protocol_3_and_3072_bits():
     provider = gate.Provider.create(None, dim=DIM, min_similarity=0.95)
     device, door = gate.Device.enroll(provider, "alice", ALICE), provider.issue_terminal("door")
@@ -95,6 +96,7 @@ def test_the_bound_matches_and_one_step_beyond_does_not(protocol, options):
     assert [door.match(device, probe).match for probe in (at, beyond)] == [True, False]
 
 
+@pytest.mark.slow
 def test_a_terminal_finds_the_owner_among_several_devices(provider, door, alice):
     bob, twin = (gate.Device.enroll(provider, *it) for it in [("bob", BOB), ("twin", BOB)])
     assert door.identify([bob, alice, twin], ALICE).ids == ["alice"]

@@ -15,8 +15,7 @@ import veilmatch
 from support import PATIENCE
 from support.gates import ALICE, BOB, CAROL, STRANGER, create
 from veilmatch import gate
-from veilmatch._trial import free_addresses
-from veilmatch.gate._trial import GateTrial
+from veilmatch._bench.trial import GateTrial, free_addresses
 
 
 def launch(trial, **options):

@@ -17,7 +17,7 @@ from support.deployment import Response, eventually, set_keys
 from support.logins import ALICE, BOB, create, failures, unanswered
 from support.serving import problem
 from veilmatch import login
-from veilmatch._trial import LoginTrial
+from veilmatch._bench.trial import LoginTrial
 
 MESSAGES = "/v1/messages"
 

@@ -9,7 +9,8 @@ import pytest
 from PIL import Image
 
 from veilmatch import LimitError, SourceError
-from veilmatch._models.images import is_image, read_image
+from veilmatch._models.images import read_image
+from veilmatch._sources.media import medium_of
 
 # Red and green above blue and white, so that every turn and flip differs.
 QUARTERS = np.kron(
@@ -36,13 +37,13 @@ def saved(folder, image, format, **options):
 @pytest.mark.parametrize("format", FORMATS)
 def test_a_format_is_told_by_content(tmp_path, format):
     path = saved(tmp_path, Image.fromarray(QUARTERS), format)
-    assert is_image(Path(path).read_bytes()[:4096])
+    assert medium_of(Path(path).read_bytes()[:4096]) == "image"
     assert_shows(read_image(path), QUARTERS)
     assert_shows(read_image(path, grey=True), GREY)
 
 
 def test_heic_is_turned_once():
-    assert is_image(HEIC.read_bytes())
+    assert medium_of(HEIC.read_bytes()) == "image"
     assert_shows(read_image(str(HEIC)), QUARTERS)
 
 
@@ -50,7 +51,7 @@ def test_heic_is_turned_once():
     "head", [b"", b"BMI,age,0.1,0.2,0.3,0.4\n", b"P5 0.1 0.2 0.3\n", b"RIFF\0\0\0\0WAVE", b"II,1,2"]
 )
 def test_other_files_are_not_images(head):
-    assert not is_image(head)
+    assert medium_of(head) != "image"
 
 
 def test_a_pgm_may_be_text_with_comments(tmp_path):

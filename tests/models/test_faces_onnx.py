@@ -12,7 +12,7 @@ from onnx import TensorProto, helper, numpy_helper
 from PIL import Image
 
 from veilmatch import Gallery, ModelError, SampleError
-from veilmatch._models import dlib_faces, face_crop, find, sface
+from veilmatch._models import dlib_faces, faces, find, sface
 from veilmatch._models.model import Options
 
 COLOUR = np.array([200, 100, 50])
@@ -184,7 +184,7 @@ def test_a_tilted_face_is_aligned_as_opencv_aligns_it(tmp_path, data, side, tole
 
     finder = dlib_faces.FaceFinder(Options())
     photo, landmarks = finder.landmarks(str(path))
-    matrix, _ = cv2.estimateAffinePartial2D(landmarks, face_crop.TEMPLATE, ransacReprojThreshold=20)
+    matrix, _ = cv2.estimateAffinePartial2D(landmarks, faces.TEMPLATE, ransacReprojThreshold=20)
     assert np.abs(seen - cv2.warpAffine(photo, matrix, (112, 112))).mean() < tolerance
     Image.fromarray(seen.astype(np.uint8)).save(tmp_path / "seen.png")
     _, moved = finder.landmarks(str(tmp_path / "seen.png"))

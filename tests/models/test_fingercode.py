@@ -65,7 +65,7 @@ def test_private_search_from_the_files(prints, scores):
         assert gallery.verify("101", prints[1]).match
         assert not gallery.verify("102", prints[1]).match
     for at, answer in zip(probes, answers, strict=True):
-        expected = np.array(ids[::8])[scores[at, ::8] >= fingercode.MODEL.bound]
+        expected = np.array(ids[::8])[scores[at, ::8] >= fingercode.MODEL.threshold]
         assert sorted(answer.ids) == expected.tolist()
     assert sum(answer.ids == [ids[at]] for at, answer in zip(probes, answers, strict=True)) >= 16
 

@@ -14,9 +14,9 @@ from support import ROOT
 from support.clusters import ENV, kill_family
 from support.deployment import eventually
 from veilmatch import ConfigError
+from veilmatch._bench.trial import free_addresses
 from veilmatch._cluster import node
-from veilmatch._extras import NO_TELEMETRY, require
-from veilmatch._trial import free_addresses
+from veilmatch._common.extras import NO_TELEMETRY, require
 
 # Prints the variable as it is when the library starts to load.
 AT_IMPORT = """

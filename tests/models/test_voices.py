@@ -17,7 +17,7 @@ from veilmatch import Gallery, ModelError, SampleError
 from veilmatch._models import ge2e, own_voice, weights, wespeaker
 from veilmatch._models.checkpoint import read_tensors
 from veilmatch._models.model import Options
-from veilmatch._models.sessions import open_session
+from veilmatch._models.onnx_network import open_session
 
 RATE = 16_000
 

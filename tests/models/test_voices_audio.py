@@ -8,8 +8,9 @@ import soundfile
 import soxr
 
 from veilmatch import LimitError, SampleError, SourceError
-from veilmatch._models.audio import is_audio, read_audio
+from veilmatch._models.audio import read_audio
 from veilmatch._models.speech import speech_in
+from veilmatch._sources.media import medium_of
 
 RATE = 16_000
 
@@ -50,7 +51,7 @@ def assert_is_chord(samples, within):
 )
 def test_formats_are_told_by_content(tmp_path, capfd, container, codec, rate, within):
     path = saved(tmp_path / "声.raw", chord(rate), rate, format=container, subtype=codec)
-    assert is_audio((tmp_path / "声.raw").read_bytes()[:4096])
+    assert medium_of((tmp_path / "声.raw").read_bytes()[:4096]) == "audio"
     assert_is_chord(read_audio(path, RATE), within)
     assert capfd.readouterr().err == ""
 
@@ -159,7 +160,7 @@ def test_channels_and_rate_are_limited(tmp_path, channels, rate):
 def test_other_codecs_get_the_command_that_converts_them(tmp_path, head, kind):
     path = tmp_path / "my memo.m4a"
     path.write_bytes(head + bytes(100))
-    assert is_audio(head)
+    assert medium_of(head) == "audio"
     with pytest.raises(SourceError, match=f"is {kind}") as error:
         read_audio(str(path), RATE)
     assert str(error.value).endswith(f"ffmpeg -i '{path}' '{tmp_path}/my memo.flac'")
@@ -170,7 +171,7 @@ def test_other_codecs_get_the_command_that_converts_them(tmp_path, head, kind):
     ["id,a".encode("utf-16"), b"ID3,0.5", b"RIFF\0\0\0\0WEBP", b"\0\0\0\x18ftypheic", b"\xff\xd8"],
 )
 def test_tables_and_photos_are_not_recordings(head):
-    assert not is_audio(head)
+    assert medium_of(head) != "audio"
 
 
 @pytest.mark.parametrize(

@@ -156,7 +156,7 @@ def test_one_stranger_in_a_thousand_matches_at_most(errors, model, enrolled, pro
 @pytest.mark.parametrize("model", ["ge2e", "ge2e-telephone"])
 def test_the_bound_is_the_measured_one(model):
     plain, centred = measured(model)
-    assert (plain.centre, plain.default) == (None, find(model).bound)
+    assert (plain.centre, plain.default) == (None, find(model).threshold)
     assert np.linalg.norm(centred.centre) <= 0.75
     for rates in plain, centred:
         assert next(rate for at, rate, _ in rates.rows if at == rates.default) <= 1e-3

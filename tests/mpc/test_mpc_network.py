@@ -20,7 +20,7 @@ from veilmatch import (
     UsageError,
     mpc,
 )
-from veilmatch._trial import free_addresses
+from veilmatch._bench.trial import free_addresses
 
 NAMES = ["alice", "bob", "carol", "dealer"]
 

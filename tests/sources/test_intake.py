@@ -18,10 +18,11 @@ import veilmatch
 from support import ROOT, standin
 from support.deployment import Deployment
 from support.standin import photo
-from veilmatch import EnrollmentReport, Gallery, ModelError, Spec, _extras, reference
-from veilmatch._cli.spec_options import OPTIONS
+from veilmatch import EnrollmentReport, Gallery, ModelError, Spec, reference
+from veilmatch._common import extras
 from veilmatch._models import catalogue
-from veilmatch._spec import SpecKeywords
+from veilmatch._spec.keywords import KEYWORDS, OF_GATE, OF_LOGIN
+from veilmatch._spec.spec import SpecKeywords
 from veilmatch._text import printable, quoted
 
 ROWS = np.eye(8)
@@ -232,7 +233,9 @@ def test_a_model_and_keywords_that_disagree_are_refused(keywords, cause):
 def test_every_model_makes_a_spec_and_every_keyword_has_its_option():
     assert all(Spec(model=name).dim == model.dim for name, model in catalogue.MODELS.items())
     keywords = set(inspect.signature(Spec).parameters)
-    assert keywords == set(SpecKeywords.__annotations__) == set(OPTIONS)
+    assert keywords == set(SpecKeywords.__annotations__) == set(KEYWORDS)
+    for mode, offered in [(veilmatch.gate.Provider, OF_GATE), (veilmatch.login.Server, OF_LOGIN)]:
+        assert keywords & set(inspect.signature(mode.create).parameters) == set(offered)
 
 
 @pytest.mark.parametrize("dtype", [bool, np.int8, np.float32])
@@ -344,7 +347,7 @@ def test_text_keeps_its_joiners_but_cannot_steer_a_terminal():
 def test_a_missing_extra_gives_a_command_for_this_environment(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     with pytest.raises(ModelError, match=r"\[plot\].*-m pip install matplotlib$") as caught:
-        _extras.require("matplotlib", "plot")
+        extras.require("matplotlib", "plot")
     assert os.fspath(sys.executable) in str(caught.value)
 
 
@@ -352,12 +355,13 @@ def test_the_extras_agree_wherever_they_are_listed():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     makefile, pins = ((ROOT / name).read_text() for name in ("Makefile", "constraints.txt"))
     declared = project["optional-dependencies"]
-    assert declared["all"] == [f"veilmatch[{','.join(sorted(_extras.EXTRAS))}]"]
-    for extra, libraries in _extras.EXTRAS.items():
+    assert declared["all"] == [f"veilmatch[{','.join(sorted(extras.EXTRAS))}]"]
+    for extra, libraries in extras.EXTRAS.items():
         assert tuple(line.partition(">=")[0] for line in declared[extra]) == libraries
         assert all(name in makefile.split() and f"\n{name}==" in pins for name in libraries)
 
 
+@pytest.mark.slow
 def test_a_deployment_keeps_its_model_and_seals_photos(tmp_path):
     Gallery.create("g", model="standin").close()
     with Deployment.of("g", tmp_path / "out") as deployment, deployment.open() as gallery:

@@ -6,6 +6,8 @@ import json
 import os
 import pickle
 import struct
+import subprocess
+import sys
 import uuid
 
 import numpy as np
@@ -13,16 +15,23 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from support import PATIENCE
 from support.reading import IDS, ROWS, gathered, read, reader_of
 from veilmatch._models.checkpoint import read_tensors
 from veilmatch._sources.formats import open_source
-from veilmatch._sources.readers import kaldi
+from veilmatch._sources.readers import confinement, kaldi
 from veilmatch.errors import Error, LimitError, ModelError, SourceError
 
 LISTS = ROWS.tolist()
 WIDE = {f"d{at}": column for at, column in enumerate(ROWS.T)}
 SIGNALLING_NAN = np.array([0x7F80_0001] * 12, np.uint32).view(np.float32)
 KEYS = ["007", "Zoë-1", "山田", "NA"]
+
+
+@pytest.fixture
+def unconfined(monkeypatch):
+    """The readers run in this process, where a test can patch them and sees their warnings."""
+    monkeypatch.setattr(confinement, "_stream", lambda read, _, *arguments: read(*arguments))
 
 
 def parquet(folder, columns, metadata=None, **options):
@@ -89,14 +98,16 @@ def test_bad_parquet_rows(tmp_path):
     assert result.is_clean()
 
 
+@pytest.mark.usefixtures("unconfined")
 def test_a_wide_row_group_is_read_in_slabs(tmp_path, monkeypatch):
     monkeypatch.setattr("veilmatch._sources.readers.parquet_file._SLAB_BYTES", 7000)
     monkeypatch.setattr("veilmatch._sources.readers.parquet_file.CHUNK_BYTES", 1000)
-    monkeypatch.setattr("veilmatch._sources.readers.parquet_file._OPEN_COLUMNS_BYTES", 5 << 16)
+    monkeypatch.setattr("veilmatch._sources.source.CHUNK_BYTES", 1000)
     rows = np.random.default_rng(0).normal(size=(500, 12))
     assert read(parquet(tmp_path, dict(zip(WIDE, rows.T, strict=True)))).is_clean(None, rows)
 
 
+@pytest.mark.usefixtures("unconfined")
 def test_one_large_row_group_streams(tmp_path, monkeypatch):
     monkeypatch.setattr("veilmatch._sources.readers.parquet_file.CHUNK_BYTES", 1 << 18)
     monkeypatch.setattr("veilmatch._sources.readers.records.CHUNK_BYTES", 1 << 18)
@@ -108,15 +119,14 @@ def test_one_large_row_group_streams(tmp_path, monkeypatch):
     assert max(held) < path.stat().st_size / 4
 
 
-def test_parquet_bombs_are_refused(tmp_path, monkeypatch):
+def test_parquet_bombs_are_refused(tmp_path):
     zeros = np.zeros(12_000_000, np.int8)
     with pytest.raises(LimitError, match="at most 500 times its size"):
         read(parquet(tmp_path, {"v": pa.FixedSizeListArray.from_arrays(zeros, 60_000)}))
     with pytest.raises(LimitError, match="at most 65,536 entries"):
         read(parquet(tmp_path, {"v": [zeros[:100_000]]}))
-    monkeypatch.setattr("veilmatch._sources.readers.parquet_file.MAX_PAGE_BYTES", 10**6)
-    with pytest.raises(LimitError, match=r"a page may take at most 1\.0 MB"):
-        read(parquet(tmp_path, {"id": ["a" * 2 * 10**6], "v": [[1, 2]]}, compression="zstd"))
+    with pytest.raises(LimitError, match="at most 500 times its size"):
+        read(parquet(tmp_path, {"id": ["a" * 10**8], "v": [[1, 2]]}, compression="zstd"))
 
 
 def zigzag(number):
@@ -140,25 +150,31 @@ def test_a_dictionary_cannot_claim_more_entries_than_the_file_could_hold(tmp_pat
     # Four more bytes of header, and four fewer of the first entry.
     old = b"\x15\x20\x4c\x15\x04\x15\0\x12\0\0" + bytes(4)
     new = b"\x15\x18\x4c\x15" + zigzag(2**28) + b"\x15\0\x12\0\0"
-    with pytest.raises(LimitError, match="at most 500 times its size"):
+    with pytest.raises(LimitError, match=r"more than 1\.0 GB of memory"):
+        read(path, altered(path, old, new))
+
+
+def test_a_forged_count_inside_a_page_takes_no_more_than_the_limit(tmp_path):
+    encoding = {"use_dictionary": False, "column_encoding": {"id": "DELTA_LENGTH_BYTE_ARRAY"}}
+    path = parquet(tmp_path, {"id": ["a" * 16], "v": [[0.5, 1.5]]}, **PLAIN, **encoding)
+    # A block's size, its miniblocks, the count of texts, and the first one's length.
+    old = b"\x80\x01\x04\x01\x20" + b"a" * 9
+    new = zigzag(2**29) + b"\x01" + zigzag(2**28) + b"\x20\0\0"
+    with pytest.raises(LimitError, match=r"more than 1\.0 GB of memory"):
         read(path, altered(path, old, new))
 
 
 @pytest.mark.parametrize(
-    ("disguise", "cause"),
-    [
-        (b"\x06\x04\x20", "a field twice"),
-        (b"\x05\x04\x20", "a field twice"),
-        (b"\x05" + zigzag(2**16 + 2) + b"\x20", "an impossible number"),
-    ],
+    "disguise",
+    [b"\x06\x04\x20", b"\x05\x04\x20", b"\x05" + zigzag(2**16 + 2) + b"\x20"],
     ids=["another type", "repeated", "number past 16 bits"],
 )
-def test_a_second_field_does_not_hide_the_size_of_a_page(tmp_path, disguise, cause):
+def test_a_second_field_does_not_hide_the_size_of_a_page(tmp_path, disguise):
     path = parquet(tmp_path, {"v": [[0.5, 1.5]]}, **PLAIN)
     added = zigzag(2**30) + disguise + b"\x05\x06"
     data = altered(path, b"\x20\x15\x20\x4c", added + zigzag(19 - len(added) - 1) + b"\x4c")
     at = data.index(struct.pack("<d", 0.5))
-    with pytest.raises((LimitError, SourceError), match=cause):
+    with pytest.raises((LimitError, SourceError), match="damaged"):
         read(path, data[:at] + data[at + len(added) - 2 :])
 
 
@@ -169,13 +185,16 @@ def test_a_list_in_the_footer_is_read_as_pyarrow_reads_it(tmp_path):
     assert pq.read_table(path)["v"].to_pylist() == LISTS
 
 
-def test_columns_cannot_share_their_pages(tmp_path):
+@pytest.mark.usefixtures("unconfined")
+def test_pages_that_are_shared_count_each_time(tmp_path, monkeypatch):
     path = parquet(tmp_path, {"v": [ROWS.ravel()] * 2}, row_group_size=1, **PLAIN)
     second = pq.read_metadata(path).row_group(1).column(0).dictionary_page_offset
     # The second row group is cut out, and its dictionary's offset is made the first one's.
     data = altered(path, b"\x26" + zigzag(second) + b"\x29", b"\x26\x88\0\x29")
     footer = data[-8 - int.from_bytes(data[-8:-4], "little") :]
-    with pytest.raises(SourceError, match="its columns overlap"):
+    monkeypatch.setattr("veilmatch._sources.readers.parquet_file.MAX_EXPANSION", 0)
+    monkeypatch.setattr("veilmatch._sources.readers.parquet_file._FREE_BYTES", ROWS.nbytes * 3 // 2)
+    with pytest.raises(LimitError, match="may expand to at most"):
         read(path, data[:second] + footer)
 
 
@@ -188,6 +207,7 @@ def test_nulls_count_at_the_width_of_their_fixed_lists(tmp_path):
 
 
 @pytest.mark.parametrize("store_schema", [False, True])
+@pytest.mark.usefixtures("unconfined")
 def test_a_repeated_text_counts_each_time(tmp_path, monkeypatch, store_schema):
     monkeypatch.setattr("veilmatch._sources.readers.parquet_file._FREE_BYTES", 0)
     ids = pa.DictionaryArray.from_arrays([0] * 2000, ["x" * 2000])
@@ -197,13 +217,14 @@ def test_a_repeated_text_counts_each_time(tmp_path, monkeypatch, store_schema):
         read(path)
 
 
+@pytest.mark.usefixtures("unconfined")
 def test_every_error_of_pyarrow_is_worded(tmp_path, monkeypatch):
     def fail(*_, **__):
-        raise pa.ArrowMemoryError("malloc failed")
+        raise pa.ArrowCapacityError("no room")
 
     path = parquet(tmp_path, TABLES["list"])
     monkeypatch.setattr(pq, "ParquetFile", fail)
-    with pytest.raises(SourceError, match="malloc failed"):
+    with pytest.raises(SourceError, match="no room"):
         read(path)
 
 
@@ -327,18 +348,57 @@ def test_a_pickle_runs_no_code(tmp_path, protocol):
     [
         (b"\x80\x04\x8e" + struct.pack("<Q", 2**40), "damaged"),
         (b"\x80\x04]r\xff\xff\xff\x7f.", "damaged"),
-        (b"\x80\x04})" + b"\x85" * 100_000 + b"Ns.", "keys are not text"),
-        (b"\x80\x04]" + b"N" * 300_000, "at most 200,000 steps"),
+        (b"\x80\x04})" + b"\x85" * 100_000 + b"Ns.", "not DeepFace's|crashed"),
+        (b"\x80\x04})" + b"\x85" * 2_000_000 + b"Ns.", r"crashed \(Segmentation fault\)"),
+        (b"\x80\x04})" + b"2\x86" * 64 + b"Ns.", "takes more than 1 s"),
+        (b"\x80\x04]" + b"N" * 300_000, "damaged"),
         (pickled([(f"{n}.jpg", row) for row in [[0.5] * 60_000] for n in range(99)]), "repeats"),
         (pickle.dumps([["a", row] for row in [[*[1] * 60_000, ""]] for _ in range(99)]), "repeats"),
         (pickle.dumps({"a": 1}), "not DeepFace's"),
+        (b"\x80\x02cnumpy\ndtype\n}R.", "damaged"),
     ],
-    ids=["length", "memo", "deep key", "steps", "repeats", "repeats a fault", "other"],
+    ids=[
+        "length",
+        "memo",
+        "deep key",
+        "deeper key",
+        "endless hash",
+        "no end",
+        "repeats",
+        "repeats a fault",
+        "other",
+        "a dict for a tuple",
+    ],
 )
 def test_a_hostile_pickle_is_refused(tmp_path, monkeypatch, data, cause):
-    monkeypatch.setattr("veilmatch._sources.readers.pickles.MAX_STEPS", 200_000)
+    monkeypatch.setattr(confinement, "CPU_SECONDS", 1)
     with pytest.raises((SourceError, LimitError), match=cause):
         read(tmp_path / "x.pkl", data)
+    assert read(tmp_path / "x.pkl", pickled(PHOTOS)).is_clean()
+
+
+def test_two_files_can_be_read_in_turns_and_one_left_unfinished(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in "ab":
+        (tmp_path / name).write_bytes(pickled([(f"{name}{n}.jpg", None) for n in range(3)]))
+    first, second = (open_source(name, None).read() for name in "ab")
+    assert [next(it).id for it in (first, second, first)] == ["a0", "b0", "a1"]
+    first.close()
+    assert [record.id for record in open_source("a", None).read()] == ["a0", "a1", "a2"]
+    assert [record.id for record in second] == ["b1", "b2"]
+
+
+def test_a_script_may_end_with_a_file_unfinished_and_keeps_its_own_lower_limit(tmp_path):
+    (tmp_path / "x.pkl").write_bytes(pickled(PHOTOS))
+    script = (
+        "import resource; resource.setrlimit(resource.RLIMIT_CPU, (20, 20));"
+        "from veilmatch._sources.formats import open_source;"
+        "records = open_source('x.pkl', None).read(); print(len(next(records).rows))"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, timeout=PATIENCE
+    )
+    assert (done.returncode, done.stdout, done.stderr) == (0, b"4\n", b"")
 
 
 def pushed(value):
@@ -355,10 +415,10 @@ FLOAT64 = called("dtype", pushed(("f8",)), pushed((3, "<")) + b"b")
 @pytest.mark.parametrize(
     "embedding",
     [
-        called("scalar", b"(" + called("dtype", b"}") + pushed(bytes(8)) + b"t"),
+        called("scalar", b"(" + called("dtype", b"}\x85") + pushed(bytes(8)) + b"t"),
         called("_frombuffer", b"(" + pushed(bytes(range(96))) + FLOAT64 + pushed((5,)) + b"t"),
     ],
-    ids=["a dict for a tuple", "a shape that the data lacks"],
+    ids=["a dict for a type", "a shape that the data lacks"],
 )
 def test_an_array_that_numpy_would_not_build(tmp_path, embedding):
     good = pushed(["bo.jpg", LISTS[0]])
@@ -484,6 +544,7 @@ def test_a_failed_read_keeps_its_line(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("format", ["ark", "pickle", "parquet"])
+@pytest.mark.usefixtures("unconfined")
 def test_a_signalling_nan_is_widened_in_silence(tmp_path, format):
     path = tmp_path / f"x.{format}"
     if format == "ark":

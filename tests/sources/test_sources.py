@@ -9,9 +9,11 @@ import numpy as np
 import pytest
 
 from veilmatch import LimitError, SourceError, TemplateError
-from veilmatch._intake import Intake, options_of
-from veilmatch._sources import Source, Unusable, formats, open_sources, source
+from veilmatch._ingest.intake import Intake, options_of
+from veilmatch._sources import formats, source
+from veilmatch._sources.folders import open_sources
 from veilmatch._sources.id_files import read_id_file
+from veilmatch._sources.source import Source, Unusable
 
 TABLE = np.random.default_rng(1).integers(0, 100, (37, 5))
 
@@ -97,7 +99,7 @@ def test_memory_stays_flat(tmp_path, monkeypatch, save):
         (npy_bytes(np.zeros((0, 5))), "empty"),
         (b"\x93NUMPY\x09\0", "unknown version"),
         (b"\x93NUMPY\2\0\xff\xff\xff\xff", "claims a header"),
-        (npy_with_header("{'descr': '<f3', 'fortran_order': False, 'shape': (1,)}"), "neither"),
+        (npy_with_header("{'descr': '<f3', 'fortran_order': False, 'shape': (1,)}"), "damaged"),
         (npy_with_header("{'descr': '<U0', 'fortran_order': False, 'shape': (1,)}"), "neither"),
         (npy_with_header("{'descr': '<f4', 'fortran_order': False, 'shape': (-1,)}"), "damaged"),
         (

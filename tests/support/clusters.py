@@ -11,9 +11,9 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+from veilmatch._bench.trial import free_addresses
 from veilmatch._cluster import node as ray_node
-from veilmatch._extras import require
-from veilmatch._trial import free_addresses
+from veilmatch._common.extras import require
 
 #: For Ray's nodes, and for the parties that use them.
 ENV = {

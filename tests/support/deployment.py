@@ -18,7 +18,7 @@ from email.message import Message
 
 from support import PATIENCE, SERVERS
 from veilmatch import Gallery, admin
-from veilmatch._trial import PARTIES, Trial, free_addresses
+from veilmatch._bench.trial import PARTIES, Trial, free_addresses
 
 _WRITING = threading.Lock()
 

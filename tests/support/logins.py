@@ -5,7 +5,7 @@ import pytest
 from support import sample
 from support.deployment import set_keys
 from veilmatch import login
-from veilmatch._trial import free_addresses
+from veilmatch._bench.trial import free_addresses
 
 DIM = 8
 HELLO, ENROLL, LOGIN, ANSWER = 1, 2, 3, 4

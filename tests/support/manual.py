@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from support import PATIENCE, ROOT
-from veilmatch._trial import free_addresses
+from veilmatch._bench.trial import free_addresses
 
 #: As paths from the root.
 PAGES = [

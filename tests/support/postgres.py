@@ -25,7 +25,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from support import PATIENCE, SERVERS
 from veilmatch import admin
-from veilmatch._trial import free_addresses
+from veilmatch._bench.trial import free_addresses
 
 #: An ordinary user, who owns the databases that `new_database` makes.
 USER, PASSWORD = "gallery", "open-sesame"

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from veilmatch._sources.batch import Batch
 from veilmatch._sources.readers import READERS
+from veilmatch._sources.source import Batch
 
 IDS = ["007", "Zoë Li", "山田", "NA"]
 ROWS = np.random.default_rng(4).normal(size=(4, 12)).round(6)

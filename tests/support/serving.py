@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from support import SERVERS, create, enroll, found, sample
 from support.deployment import Deployment, set_keys
 from veilmatch import Sealer, admin
-from veilmatch._trial import PARTIES, free_addresses, parties_in
+from veilmatch._bench.trial import PARTIES, free_addresses, parties_in
 
 PEOPLE = ["alice", "bob", "carol"]
 _numbers = itertools.count(1)

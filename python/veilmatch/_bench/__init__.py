@@ -15,18 +15,17 @@ from pathlib import Path
 from typing import Any
 
 from .. import _core
-from .._extras import require
-from .._progress import progress_bar
-from .._spec import Spec
+from .._common.children import ONE_THREAD
+from .._common.extras import require
+from .._common.progress import progress_bar
+from .._spec.spec import Spec
 from .._text import byte_size, quoted
 from ..errors import Error, LimitError, StorageError, UsageError
 
 MIN_RECORDS = 100
 
-# The libraries read these when they load, which is why each measurement gets a new process.
-_ONE_THREAD = dict.fromkeys(
-    ["VEILMATCH_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"], "1"
-)
+# Read when the libraries load, which is why each measurement gets a new process.
+_ONE_THREAD = ONE_THREAD | {"VEILMATCH_THREADS": "1"}
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,9 @@ from typing import TypedDict
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import _core
-from .._extras import require
-from .lines import line
-from .tools import Oracle, blocks, create, total_ns
+from .._common.extras import require
+from .readings import Run, line, run_of, total_ns
+from .tools import Oracle, blocks, create
 
 _WAYS = ["one-round", "lean"]
 _REPEATS = 15
@@ -27,12 +26,9 @@ class Point(TypedDict):
     rounds: int
 
 
-class Figures(TypedDict):
+class Figures(Run):
     """What `veilmatch bench comparisons --json` prints for one dimension."""
 
-    records: int
-    dim: int
-    kernel: str
     points: dict[str, list[Point]]
 
 
@@ -54,7 +50,7 @@ def measure(records: int, dim: int, folder: Path) -> Figures:
                     "rounds": server.online.rounds,
                 }
             )
-    return {"records": records, "dim": dim, "kernel": _core.kernel(), "points": points}
+    return {**run_of(records, dim), "points": points}
 
 
 def render(figures: Figures) -> list[str]:

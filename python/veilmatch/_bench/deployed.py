@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import TypeAlias
@@ -14,12 +13,13 @@ from typing import TypeAlias
 import numpy as np
 
 from .. import _core, admin, reference
-from .._gallery import Gallery
-from .._trial import PARTIES, Trial, free_addresses
+from .._gallery.gallery import Gallery
 from ..errors import Error
 from .deployed_report import Figures, Link, Load, Memory, render
+from .readings import process_size, resident_bytes, run_of, wall_time
 from .relay import Relay
-from .tools import Floats, create, process_size, require, resident_bytes, write_templates
+from .tools import Floats, create, require, write_templates
+from .trial import PARTIES, Trial, free_addresses
 
 __all__ = ["measure", "render"]
 
@@ -58,9 +58,7 @@ def measure(records: int, dim: int, folder: Path) -> Figures:
     links = _links(_Subject(folder / "small", small_records, _PAPER_DIM), max(1, round(9 * effort)))
     queries = max(100, round(_MEMORY_QUERIES * effort))
     return {
-        "records": records,
-        "dim": dim,
-        "kernel": _core.kernel(),
+        **run_of(records, dim),
         "threads": _core.threads(),
         "prepared_seconds": deployed,
         "embedded_prepared_seconds": embedded,
@@ -141,17 +139,11 @@ def _with_keys(path: Path, keys: dict[str, object]) -> Iterator[None]:
         path.write_bytes(original)
 
 
-def _timed(question: _Question, gallery: Gallery, nth: int) -> float:
-    start = time.perf_counter()
-    question(gallery, nth)
-    return time.perf_counter() - start
-
-
 def _timed_prepared(
     subject: _Subject, gallery: Gallery, nth: int, comparison: str = "auto"
 ) -> float:
     gallery.prepare(comparison=comparison)
-    seconds = _timed(partial(subject.search, comparison=comparison), gallery, nth)
+    seconds = wall_time(subject.search, gallery, nth, comparison)
     if gallery.prepared:
         raise Error("a search did not use what was prepared for it")
     return seconds
@@ -176,9 +168,9 @@ def _load(trial: Trial, question: _Question, clients: int, seconds: float) -> Lo
     """Each client has connections of its own, and has listed the ids before the clock starts."""
 
     def client(gallery: Gallery) -> list[float]:
-        latencies = [_timed(question, gallery, 0)]
+        latencies = [wall_time(question, gallery, 0)]
         while time.perf_counter() < start + seconds:
-            latencies.append(_timed(question, gallery, len(latencies)))
+            latencies.append(wall_time(question, gallery, len(latencies)))
         return latencies
 
     with ExitStack() as stack, ThreadPoolExecutor(clients) as pool:
@@ -220,7 +212,7 @@ def _links(subject: _Subject, repeats: int) -> list[Link]:
                 [_timed_prepared(subject, gallery, nth, comparison) for nth in range(repeats)]
                 for comparison in ("one-round", "lean")
             )
-            verifications = [_timed(subject.verify, gallery, nth) for nth in range(repeats)]
+            verifications = [wall_time(subject.verify, gallery, nth) for nth in range(repeats)]
             links.append(
                 {
                     "one_way_seconds": delay,

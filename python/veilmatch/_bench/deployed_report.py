@@ -3,7 +3,7 @@
 from typing import TypedDict
 
 from .._text import byte_size, counted
-from .lines import line, ms
+from .readings import Run, line, ms
 
 _ABOUT_THE_PAPER = [
     "  The paper is Funshade (Ibarrondo, Chabanne and Önen, PETS 2023): the online totals of its",
@@ -41,12 +41,9 @@ class Memory(TypedDict):
     resident_bytes: dict[str, int]
 
 
-class Figures(TypedDict):
+class Figures(Run):
     """What `veilmatch bench deployed --json` prints for one dimension."""
 
-    records: int
-    dim: int
-    kernel: str
     threads: int
     prepared_seconds: float
     embedded_prepared_seconds: float

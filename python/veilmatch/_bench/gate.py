@@ -1,9 +1,6 @@
 """Measures gate mode beside python-paillier, and repeats figures 7 and 8 of Game-Set-MATCH."""
 
-import json
 import os
-import subprocess
-import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -12,12 +9,11 @@ from typing import Any, TypedDict
 import numpy as np
 
 from .. import gate, reference
-from .._results import CostTable
+from .._common.results import CostTable
 from .._text import byte_size
-from .._trial import free_addresses
-from ..gate._trial import GateTrial
-from .lines import line, ms
-from .tools import BOUND, Floats, blocks, least, process_size, require, resident_bytes
+from .readings import alone, least, line, ms, process_size, resident_bytes, timed
+from .tools import THRESHOLD, Floats, blocks, require
+from .trial import GateTrial, free_addresses
 
 _RUNS = 7
 _PROTOCOLS = (1, 2, 3)
@@ -103,7 +99,7 @@ class _Subject:
         self.provider = gate.Provider.create(
             folder,
             dim=len(template),
-            min_similarity=BOUND,
+            min_similarity=THRESHOLD,
             protocol=protocol,
             key_bits=bits,
             address=address,
@@ -165,9 +161,7 @@ def _phe(template: Any, probe: Any) -> tuple[Callable[[], dict[str, float]], dic
         return dict, {}
     public, private = paillier.generate_paillier_keypair(n_length=_PAPER_BITS)
     entries, weights = template.tolist(), probe.tolist()
-    start = time.process_time()
-    ciphertexts = [public.encrypt(entry) for entry in entries]
-    encryption = time.process_time() - start
+    ciphertexts, encryption = timed(lambda: [public.encrypt(entry) for entry in entries])
 
     def run() -> dict[str, float]:
         start = time.process_time()
@@ -188,22 +182,17 @@ def _served(subject: _Subject, address: str, probe: Floats) -> dict[str, float]:
     with GateTrial(folder) as trial:
         trial.launch("provider", "serve", folder, address=address)
         device = trial.launch("device", "device", folder / "device")
-        figures = _in_child(_enrol, folder) | _in_child(_visit, folder, device)
+        figures = alone(_enroll, folder) | alone(_visit, folder, device)
         return figures | {name: _peak(child.pid) for name, child in trial.processes.items()}
 
 
-def _in_child(work: Callable[..., dict[str, float]], *arguments: str | Path) -> dict[str, float]:
-    code = f"import json, sys, {__name__} as m; print(json.dumps(m.{work.__name__}(*sys.argv[1:])))"
-    return dict(json.loads(subprocess.check_output([sys.executable, "-c", code, *arguments])))
-
-
-def _enrol(folder: str) -> dict[str, float]:
-    gate.Device.accept(Path(folder, "invitation"), Path(folder, "probe.npy"))
+def _enroll(folder: Path) -> dict[str, float]:
+    gate.Device.accept(folder / "invitation", folder / "probe.npy")
     return {"enrolling": _peak(os.getpid())}
 
 
-def _visit(folder: str, device: str) -> dict[str, float]:
-    door, probe = gate.Terminal.open(Path(folder, "door")), np.load(Path(folder, "probe.npy"))
+def _visit(folder: Path, device: str) -> dict[str, float]:
+    door, probe = gate.Terminal.open(folder / "door"), np.load(folder / "probe.npy")
     runs = []
     for _ in range(_RUNS):
         start = time.perf_counter()

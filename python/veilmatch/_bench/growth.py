@@ -1,28 +1,24 @@
 """One compact gallery, searched each time that it has doubled."""
 
 from pathlib import Path
-from typing import TypedDict
 
-from .. import _core
-from .lines import line
-from .tools import blocks, create, least, online_ns, require, total_ns, write_templates
+from .readings import Run, least, line, online_ns, run_of, total_ns
+from .tools import blocks, create, require, write_templates
 
 _DOUBLINGS = 3
 _REPEATS = 7
 
 
-class Figures(TypedDict):
+class Figures(Run):
     """What `veilmatch bench growth --json` prints for one dimension."""
 
-    records: int
-    dim: int
-    kernel: str
     #: CPU nanoseconds for each record, by the number of records.
     ns_per_record: dict[str, dict[str, float]]
 
 
 def measure(records: int, dim: int, folder: Path) -> Figures:
-    gallery, source, sizes = create(folder / "gallery", dim, "compact"), folder / "more.npy", {}
+    gallery = create(folder / "gallery", dim, precision="compact")
+    source, sizes = folder / "more.npy", {}
     for step in range(_DOUBLINGS + 1):
         held, size = len(gallery), records >> (_DOUBLINGS - step)
         write_templates(source, size - held, dim, seed=step)
@@ -35,7 +31,7 @@ def measure(records: int, dim: int, folder: Path) -> Figures:
                 {"online": online_ns(found.cost) / size, "total": total_ns(found.cost) / size}
             )
         sizes[str(size)] = least(runs)
-    return {"records": records, "dim": dim, "kernel": _core.kernel(), "ns_per_record": sizes}
+    return {**run_of(records, dim), "ns_per_record": sizes}
 
 
 def render(figures: Figures) -> list[str]:

@@ -1,26 +1,21 @@
 """Iris searches, beside what the processor's multiplier can do in registers alone."""
 
-import time
 from pathlib import Path
-from typing import TypedDict
 
 import numpy as np
 
 from .. import _core
-from .._gallery import Gallery
-from .lines import line
-from .tools import least, online_ns, require, total_ns
+from .._gallery.gallery import Gallery
+from .readings import Run, least, line, online_ns, run_of, timed, total_ns
+from .tools import require
 
 _REPEATS = 9
 _SPINS = 5_000_000
 
 
-class Figures(TypedDict):
+class Figures(Run):
     """What `veilmatch bench iris --json` prints for one length of code."""
 
-    records: int
-    dim: int
-    kernel: str
     multiply_adds_per_record: int
     #: CPU nanoseconds for each record. The limit is that of its multiply-adds alone.
     ns_per_record: dict[str, float]
@@ -37,18 +32,15 @@ def measure(records: int, dim: int, folder: Path) -> Figures:
     def turn() -> dict[str, float]:
         found = gallery.identify(probe)
         require(found.ids == [str(records - 1)])
-        start = time.process_time_ns()
-        done = _core.spin_multiplier(_SPINS)
+        done, seconds = timed(lambda: _core.spin_multiplier(_SPINS))
         return {
-            "limit": (time.process_time_ns() - start) / done * work,
+            "limit": seconds * 1e9 / done * work,
             "online": online_ns(found.cost) / records,
             "total": total_ns(found.cost) / records,
         }
 
     return {
-        "records": records,
-        "dim": dim,
-        "kernel": _core.kernel(),
+        **run_of(records, dim),
         "multiply_adds_per_record": work,
         "ns_per_record": least([turn() for _ in range(_REPEATS)]),
     }

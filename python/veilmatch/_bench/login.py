@@ -1,21 +1,20 @@
 """Measures login mode, beside the pairings that the paper's protocol cannot do without."""
 
 import os
-import time
 import timeit
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypedDict
 
 from .. import _core, login, reference
-from .._settings import configure
+from .._common.settings import configure
 from .._text import byte_size
-from .._trial import LoginTrial, free_addresses
-from .lines import line, ms
-from .tools import Floats, blocks, least, require, resident_bytes
+from .readings import least, line, ms, resident_bytes, timed
+from .tools import Floats, blocks, require
+from .trial import LoginTrial, free_addresses
 
 #: The paper's bound: a squared distance of 1.359 between unit vectors.
-_BOUND = 0.32
+_THRESHOLD = 0.32
 _RUNS = 5
 _PAPER_DIM = 512
 #: Its tables 2, 4 and 5: BN254, no checks of input, wall time on a laptop's two cores.
@@ -46,13 +45,13 @@ def measure(_records: int, dim: int, folder: Path) -> Figures:
     template, stranger, noise = next(blocks(3, dim))
     probe, trial = template + 0.5 * noise, LoginTrial(folder)
     server = login.Server.create(
-        folder / "login", dim=dim, min_similarity=_BOUND, address=free_addresses(1)[0]
+        folder / "login", dim=dim, min_similarity=_THRESHOLD, address=free_addresses(1)[0]
     )
     server.prepare()
     store = folder / "login" / "login.db"
     empty, enrolments = (
         store.stat().st_size,
-        [_enrol(server, trial.client, template) for _ in range(3)],
+        [_enroll(server, trial.client, template) for _ in range(3)],
     )
     seconds = least(enrolments)
     sizes = {"enrol_bytes": int(seconds.pop("bytes"))}
@@ -91,25 +90,20 @@ def paper(dim: int) -> dict[str, float]:
     return {name: value for name, (value, _) in _PAPER.items() if dim == _PAPER_DIM}
 
 
-def _enrol(server: login.Server, card: Path, template: Floats) -> dict[str, float]:
+def _enroll(server: login.Server, card: Path, template: Floats) -> dict[str, float]:
     """Each party's CPU time for one more enrolment, and its bytes."""
     spent = {"enrol_server": 0.0, "bytes": 0.0}
 
     def carry(message: bytes) -> bytes:
-        start = time.process_time()
-        reply = server.handle(message)
-        spent["enrol_server"] += time.process_time() - start
+        reply, seconds = timed(lambda: server.handle(message))
+        spent["enrol_server"] += seconds
         spent["bytes"] += len(message) + len(reply)
         return reply
 
     id = len(server.ids())
-    remote, code, start = (
-        login.Remote(card, transport=carry),
-        server.invite(id),
-        time.process_time(),
-    )
-    login.Key.enroll(remote, id, template, invitation=code)
-    return spent | {"enrol_device": time.process_time() - start - spent["enrol_server"]}
+    remote, code = login.Remote(card, transport=carry), server.invite(id)
+    _, seconds = timed(lambda: login.Key.enroll(remote, id, template, invitation=code))
+    return spent | {"enrol_device": seconds - spent["enrol_server"]}
 
 
 def _cpu_seconds(cost: login.Cost) -> dict[str, float]:
@@ -131,7 +125,7 @@ def render(figures: Figures) -> list[str]:
         return line(label, value, "; ".join(remarks))
 
     return [
-        f"Login at dimension {dim}, cosine {_BOUND}. CPU time on one thread, best of {_RUNS}:",
+        f"Login at dimension {dim}, cosine {_THRESHOLD}. CPU time on one thread, best of {_RUNS}:",
         row(f"floor: 4 x {dim} multi-pairing terms", "floor"),
         row("server, with all checks and its store", "server", True),
         row("device", "device", True),

@@ -3,17 +3,16 @@
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypedDict
 
 import numpy as np
 
 from .. import mpc
-from .._gallery import Gallery
-from .._results import Cost
+from .._common.results import Cost
+from .._gallery.gallery import Gallery
 from .._text import byte_size
 from . import peers
-from .lines import line, ratio
-from .tools import BOUND, Floats, Oracle, blocks, create, least, online_ns, require
+from .readings import Run, least, line, online_ns, ratio, run_of
+from .tools import THRESHOLD, Floats, Oracle, blocks, create, require
 
 _REPEATS = 9
 _QUICK_REPEATS = 30
@@ -22,12 +21,9 @@ _PAPER_DIM, _PAPER_INSTANCES, _PAPER_MS, _PAPER_BYTES = 192, 40, 201, 13_720
 _PEER_COMPARISONS = 100
 
 
-class Figures(TypedDict):
+class Figures(Run):
     """What `veilmatch bench malicious --json` prints for one dimension."""
 
-    records: int
-    dim: int
-    kernel: str
     #: By the kind of query: CPU nanoseconds and bytes for one, and its rounds.
     queries: dict[str, dict[str, float]]
     #: By the kind of gallery: what each server stores for one template.
@@ -43,9 +39,9 @@ class Figures(TypedDict):
 def measure(records: int, dim: int, folder: Path) -> Figures:
     templates = np.concatenate(list(blocks(records, dim)))
     plain, lone = create(folder / "plain", dim), create(folder / "lone", dim)
-    guarded = create(folder / "guarded", dim, security="malicious")
+    hardened = create(folder / "hardened", dim, security="malicious")
     oracles = {}
-    for gallery, rows in [(plain, templates), (guarded, templates), (lone, templates[:1])]:
+    for gallery, rows in [(plain, templates), (hardened, templates), (lone, templates[:1])]:
         gallery.enroll(None, rows)
         oracles[gallery] = Oracle(plain.spec, rows, templates[:1])
 
@@ -63,14 +59,14 @@ def measure(records: int, dim: int, folder: Path) -> Figures:
         return result.cost
 
     def cosine(security: str, instances: int | None = None) -> Cost:
-        result = mpc.cosine(3 * voice, voice, BOUND, security=security, instances=instances)
+        result = mpc.cosine(3 * voice, voice, THRESHOLD, security=security, instances=instances)
         require(result.value)
         return result.cost
 
     contenders: dict[str, tuple[int, Callable[[], Cost]]] = {
         "lean": (1, lambda: search(plain, "lean")),
         "one-round": (1, lambda: search(plain, "one-round")),
-        "malicious": (1, lambda: search(guarded, "one-round")),
+        "malicious": (1, lambda: search(hardened, "one-round")),
         "lone": (_QUICK_REPEATS, lambda: search(lone, "one-round")),
         "verify": (_QUICK_REPEATS, verify),
         "cosine": (_QUICK_REPEATS, lambda: cosine("malicious", _PAPER_INSTANCES)),
@@ -83,16 +79,14 @@ def measure(records: int, dim: int, folder: Path) -> Figures:
             runs[name] += [_reading(query()) for _ in range(repeats)]
         peer_runs += [sycret()["sycret_online"]] if sycret else []
     return {
-        "records": records,
-        "dim": dim,
-        "kernel": plain.info()["kernel"],
+        **run_of(records, dim),
         "queries": {name: least(each) for name, each in runs.items()},
         "record_bytes": {
             "semi-honest": plain.spec.record_bytes,
-            "malicious": guarded.spec.record_bytes,
+            "malicious": hardened.spec.record_bytes,
             "verify": speakers.spec.record_bytes,
         },
-        "enrol_ns": least([_time_enrolments(templates[: records // 10]) for _ in range(3)]),
+        "enrol_ns": least([_time_enrollments(templates[: records // 10]) for _ in range(3)]),
         "sycret_ns": min(peer_runs, default=None),
         "paper": {"dim": _PAPER_DIM, "seconds": _PAPER_MS / 1e3, "sent": _PAPER_BYTES},
     }
@@ -173,7 +167,7 @@ def _reading(cost: Cost) -> dict[str, float]:
     }
 
 
-def _time_enrolments(templates: Floats) -> dict[str, float]:
+def _time_enrollments(templates: Floats) -> dict[str, float]:
     times = {}
     for name in ("trusted", "checked", "malicious"):
         security = "malicious" if name == "malicious" else None

@@ -1,28 +1,15 @@
 """A search with no dealer, offline phase included, beside one with a dealer and beside TenSEAL."""
 
-import time
 from pathlib import Path
-from typing import TypedDict
 
 import numpy as np
 
-from .. import _core
-from .._gallery import Gallery
-from .._results import Cost
+from .._common.results import Cost
+from .._gallery.gallery import Gallery
 from .._text import byte_size
-from .lines import line, ratio
 from .peers import Timer
-from .tools import (
-    BOUND,
-    Floats,
-    Oracle,
-    least,
-    online_ns,
-    peak_memory,
-    require,
-    total_ns,
-    write_templates,
-)
+from .readings import Run, least, line, online_ns, peak_memory, ratio, run_of, timed, total_ns
+from .tools import Floats, Oracle, create, require, write_templates
 
 _REPEATS = 5
 #: An online phase takes only milliseconds, so it is timed more often.
@@ -32,12 +19,9 @@ _TENSEAL_RECORDS = 20
 _TENSEAL_DEGREE = 4096
 
 
-class Figures(TypedDict):
+class Figures(Run):
     """What `veilmatch bench no-dealer --json` prints for one dimension."""
 
-    records: int
-    dim: int
-    kernel: str
     #: CPU nanoseconds. `total` is both servers' in both phases; `offline` and `online` are the
     #: slower server's. `tenseal` is there if that is installed.
     ns_per_record: dict[str, float]
@@ -54,9 +38,7 @@ def measure(records: int, dim: int, folder: Path) -> Figures:
     templates = np.load(path, mmap_mode="r")
 
     def enrolled(name: str, dealer: bool) -> Gallery:
-        gallery = Gallery.create(
-            folder / name, dim=dim, metric="cosine", min_similarity=BOUND, dealer=dealer
-        )
+        gallery = create(folder / name, dim, dealer=dealer)
         gallery.enroll(None, path)
         return gallery
 
@@ -92,9 +74,7 @@ def measure(records: int, dim: int, folder: Path) -> Figures:
     times |= least([online_turn() for _ in range(_ONLINE_REPEATS)])
 
     return {
-        "records": records,
-        "dim": dim,
-        "kernel": _core.kernel(),
+        **run_of(records, dim),
         "ns_per_record": times,
         "bytes_per_record": {
             name: (party.online.bytes_sent + party.offline.bytes_sent) / records
@@ -121,11 +101,9 @@ def _tenseal(templates: Floats) -> Timer:
     probe, lists = tenseal.bfv_vector(context, rows[0].tolist()), rows.tolist()
 
     def run() -> dict[str, float]:
-        start = time.process_time_ns()
-        scores = [probe.dot(row).decrypt()[0] for row in lists]
-        elapsed = time.process_time_ns() - start
+        scores, seconds = timed(lambda: [probe.dot(row).decrypt()[0] for row in lists])
         require(scores == (rows @ rows[0]).tolist())
-        return {"tenseal": elapsed / len(rows)}
+        return {"tenseal": seconds * 1e9 / len(rows)}
 
     return run
 

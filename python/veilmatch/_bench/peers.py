@@ -1,11 +1,12 @@
 """What private search is timed against. A peer that is not installed is left out."""
 
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from typing import TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+
+from .readings import timed
 
 #: Runs once, and gives CPU nanoseconds for each record, by name.
 Timer: TypeAlias = Callable[[], dict[str, float]]
@@ -16,12 +17,12 @@ _T = TypeVar("_T")
 _PRIVATE_PEER_RECORDS = 10_000
 
 
-def timers(templates: NDArray[np.float32], bound: float) -> list[Timer]:
+def timers(templates: NDArray[np.float32], threshold: float) -> list[Timer]:
     """A timer for each peer that can be imported. The templates have length 1."""
     found = []
     for peer in (_numpy, _faiss, _funshade, _sycret):
         try:
-            found.append(peer(templates, bound))
+            found.append(peer(templates, threshold))
         except ImportError:
             continue
     return found
@@ -30,32 +31,31 @@ def timers(templates: NDArray[np.float32], bound: float) -> list[Timer]:
 def comparison_timer() -> Timer | None:
     """A timer for sycret's comparison alone, if that can be imported."""
     try:
-        return _comparisons(_PRIVATE_PEER_RECORDS)
+        return _sycret(range(_PRIVATE_PEER_RECORDS), 0)
     except ImportError:
         return None
 
 
 def _timed(records: int, work: Callable[[], _T]) -> tuple[_T, float]:
-    start = time.process_time_ns()
-    result = work()
-    return result, (time.process_time_ns() - start) / records
+    result, seconds = timed(work)
+    return result, seconds * 1e9 / records
 
 
-def _numpy(templates: NDArray[np.float32], bound: float) -> Timer:
+def _numpy(templates: NDArray[np.float32], threshold: float) -> Timer:
     return lambda: {"numpy": _timed(len(templates), lambda: templates @ templates[0])[1]}
 
 
-def _faiss(templates: NDArray[np.float32], bound: float) -> Timer:
+def _faiss(templates: NDArray[np.float32], threshold: float) -> Timer:
     import faiss
 
     index = faiss.IndexFlatIP(templates.shape[1])
     index.add(templates)
     return lambda: {
-        "faiss": _timed(len(templates), lambda: index.range_search(templates[:1], bound))[1]
+        "faiss": _timed(len(templates), lambda: index.range_search(templates[:1], threshold))[1]
     }
 
 
-def _funshade(templates: NDArray[np.float32], bound: float) -> Timer:
+def _funshade(templates: NDArray[np.float32], threshold: float) -> Timer:
     import funshade
 
     scale = 2**12
@@ -63,7 +63,9 @@ def _funshade(templates: NDArray[np.float32], bound: float) -> Timer:
     count, dim = rows.shape
 
     def run() -> dict[str, float]:
-        dealt, dealing = _timed(count, lambda: funshade.setup(count, dim, int(bound * scale**2)))
+        dealt, dealing = _timed(
+            count, lambda: funshade.setup(count, dim, int(threshold * scale**2))
+        )
         x_masks, y_masks, products, offsets, keys = (dealt[i : i + 2] for i in range(0, 10, 2))
         x = funshade.share(count, dim, np.tile(rows[0], count), x_masks[0] + x_masks[1])
         y = funshade.share(count, dim, rows.ravel(), y_masks[0] + y_masks[1])
@@ -79,13 +81,10 @@ def _funshade(templates: NDArray[np.float32], bound: float) -> Timer:
     return run
 
 
-def _sycret(templates: NDArray[np.float32], bound: float) -> Timer:
-    return _comparisons(min(len(templates), _PRIVATE_PEER_RECORDS))
-
-
-def _comparisons(count: int) -> Timer:
+def _sycret(templates: Sized, threshold: float) -> Timer:
     import sycret
 
+    count = min(len(templates), _PRIVATE_PEER_RECORDS)
     gates = sycret.LeFactory(n_threads=1)
     inputs = np.random.default_rng(0).integers(0, 2**31, count)
 

@@ -3,38 +3,22 @@
 import os
 import time
 from pathlib import Path
-from typing import TypedDict
 
 import numpy as np
 
-from .._gallery import Gallery
-from .._results import Cost
+from .._common.results import Cost
+from .._gallery.gallery import Gallery
 from .._text import byte_size
 from . import peers
-from .lines import line, ratio
-from .tools import (
-    BLOCK_BYTES,
-    BOUND,
-    Floats,
-    Oracle,
-    blocks,
-    create,
-    least,
-    online_ns,
-    peak_memory,
-    require,
-    write_templates,
-)
+from .readings import Run, least, line, online_ns, peak_memory, ratio, run_of, timed, wall_time
+from .tools import BLOCK_BYTES, THRESHOLD, Floats, Oracle, blocks, create, require, write_templates
 
 _REPEATS = 9
 
 
-class Figures(TypedDict):
+class Figures(Run):
     """What `veilmatch bench single --json` prints for one dimension."""
 
-    records: int
-    dim: int
-    kernel: str
     ns_per_record: dict[str, float]
     bytes_per_record: dict[str, float]
     rounds: int
@@ -55,14 +39,10 @@ def measure(records: int, dim: int, folder: Path) -> Figures:
 
     # Memory is read off the process's peak, so these come first, in the order of their appetite.
     disk_seconds = _time_disk(folder / "plain", 2 * records * gallery.spec.record_bytes)
-    start = time.perf_counter()
-    gallery.enroll(None, source)
-    enrol_seconds = time.perf_counter() - start
+    enrol_seconds = wall_time(gallery.enroll, None, source)
     enrol_peak = peak_memory()
     gallery.identify(probe)
-    start = time.perf_counter()
-    gallery.identify(probe)
-    unprepared_seconds = time.perf_counter() - start
+    unprepared_seconds = wall_time(gallery.identify, probe)
     search_peak = peak_memory()
 
     templates: Floats = np.load(source)
@@ -89,14 +69,12 @@ def measure(records: int, dim: int, folder: Path) -> Figures:
         return times
 
     # Taking turns exposes every contender to the same spells of noise.
-    timers = [ours, *peers.timers(templates, BOUND)]
+    timers = [ours, *peers.timers(templates, THRESHOLD)]
     runs = [{k: v for timer in timers for k, v in timer().items()} for _ in range(_REPEATS)]
     cost, keys = (search(gallery, way).server_b for way in ("lean", "one-round"))
     server = folder / "gallery" / "server-a"
     return {
-        "records": records,
-        "dim": dim,
-        "kernel": gallery.info()["kernel"],
+        **run_of(records, dim),
         "ns_per_record": least(runs),
         "bytes_per_record": {
             "dealt": cost.offline.bytes_received / records,
@@ -186,13 +164,7 @@ def _time_disk(path: Path, size: int) -> float:
 
 def _time_verify(gallery: Gallery, probe: Floats) -> float:
     """The least CPU seconds that a verification takes all parties together."""
-
-    def once() -> float:
-        start = time.process_time()
-        require(gallery.verify("0", probe).match)
-        return time.process_time() - start
-
-    return min(once() for _ in range(200))
+    return min(timed(lambda: require(gallery.verify("0", probe).match))[1] for _ in range(200))
 
 
 def _disk_usage(path: Path) -> int:

@@ -1,15 +1,13 @@
 """Every answer, one probe and a batch, at both precisions, beside numpy."""
 
-import time
 from pathlib import Path
 from typing import TypedDict
 
 import numpy as np
 
-from .. import _core
-from .._settings import configure
-from .lines import line, ms
-from .tools import Floats, Oracle, create, least, online_ns, total_ns, write_templates
+from .._common.settings import configure
+from .readings import Run, least, line, ms, online_ns, run_of, timed, total_ns, wall_time
+from .tools import Floats, Oracle, create, write_templates
 
 _BATCH = 64
 _REPEATS = {1: 9, _BATCH: 3}
@@ -24,12 +22,9 @@ class Traffic(TypedDict):
     rounds: int
 
 
-class Figures(TypedDict):
+class Figures(Run):
     """What `veilmatch bench sustained --json` prints for one dimension."""
 
-    records: int
-    dim: int
-    kernel: str
     #: CPU nanoseconds for each record and probe, by the size of the batch and then by name.
     ns_per_pair: dict[str, dict[str, float]]
     traffic: dict[str, Traffic]
@@ -42,7 +37,7 @@ def measure(records: int, dim: int, folder: Path) -> Figures:
     templates: Floats = np.load(source)
     source.unlink()
     probes = templates[np.linspace(0, records - 1, _BATCH, dtype=int)]
-    standard, compact = (create(folder / name, dim, name) for name in ("standard", "compact"))
+    standard, compact = (create(folder / it, dim, precision=it) for it in ("standard", "compact"))
     standard.enroll(None, templates)
     compact.enroll(None, templates)
     oracle, compact_oracle = (Oracle(g.spec, templates, probes) for g in (standard, compact))
@@ -54,10 +49,9 @@ def measure(records: int, dim: int, folder: Path) -> Figures:
         costs = {name: oracle.search(standard, count, name, "lean") for name in _REVEALS}
         costs["compact"] = compact_oracle.search(compact, count, "ids", "lean")
         scores = np.ones((records, count), np.float32)
-        start = time.process_time_ns()
-        np.matmul(templates, probes[:count].T, out=scores)
+        _, seconds = timed(lambda: np.matmul(templates, probes[:count].T, out=scores))
         return {
-            "numpy": (time.process_time_ns() - start) / records / count,
+            "numpy": seconds * 1e9 / records / count,
             **{name: online_ns(cost) / records for name, cost in costs.items()},
             **{f"{name}_total": total_ns(cost) / records for name, cost in costs.items()},
         }
@@ -66,9 +60,7 @@ def measure(records: int, dim: int, folder: Path) -> Figures:
         seconds = {}
         for threads in (2, 1):
             configure(threads=threads)
-            start = time.perf_counter()
-            oracle.search(standard, count, "ids", "lean")
-            seconds[str(threads)] = time.perf_counter() - start
+            seconds[str(threads)] = wall_time(oracle.search, standard, count, "ids", "lean")
         return seconds
 
     def traffic(reveal: str) -> Traffic:
@@ -82,9 +74,7 @@ def measure(records: int, dim: int, folder: Path) -> Figures:
         }
 
     return {
-        "records": records,
-        "dim": dim,
-        "kernel": _core.kernel(),
+        **run_of(records, dim),
         "traffic": {reveal: traffic(reveal) for reveal in _REVEALS},
         "ns_per_pair": {str(n): least([turn(n) for _ in range(r)]) for n, r in _REPEATS.items()},
         "wall_seconds": {str(n): least([wall(n) for _ in range(r)]) for n, r in _REPEATS.items()},

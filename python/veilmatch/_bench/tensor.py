@@ -4,19 +4,15 @@
 measurement, so that larger values fill in more of the tables.
 """
 
-import multiprocessing
 from collections.abc import Callable, Iterable
-from concurrent.futures import ProcessPoolExecutor
-from functools import partial
 from pathlib import Path
 from typing import TypedDict, TypeVar
 
-from .. import _core
 from .._text import byte_size
 from . import tensor_paper as paper
 from . import tensor_runs as runs
+from .readings import Run, alone, peak_memory, run_of
 from .tensor_runs import Phases, Spent
-from .tools import peak_memory
 
 T = TypeVar("T")
 
@@ -97,12 +93,9 @@ class Square(TypedDict):
     peak_bytes: int
 
 
-class Figures(TypedDict):
+class Figures(Run):
     """What `veilmatch bench tensor --json` prints."""
 
-    records: int
-    dim: int
-    kernel: str
     square: Square
     triples: list[Batch]
     products: list[Product]
@@ -120,7 +113,7 @@ def measure(records: int, dim: int, folder: Path) -> Figures:
         for (rows, columns), cell in table.items():
             for count, lan_ms, wan_ms, mib in zip(paper.COUNTS, *cell, strict=False):
                 if fits(route, rows, count, columns, 1):
-                    spent, peak = _alone(partial(runs.triples, route, rows, count, columns))
+                    spent, peak = alone(_with_peak, runs.triples, route, rows, count, columns)
                     batches.append(
                         Batch(
                             route=route,
@@ -136,7 +129,7 @@ def measure(records: int, dim: int, folder: Path) -> Figures:
     for index, case in enumerate(paper.APPLICATIONS):
         for route in ["dealer", *case.offline, "rlwe"]:
             if fits(route, case.probes, case.dim, min(case.records, _first_columns(case)), 8):
-                phases, peak = _alone(partial(runs.application, case, route))
+                phases, peak = alone(_with_peak, runs.application, case, route)
                 matched.append(
                     Matched(
                         case=index,
@@ -153,11 +146,9 @@ def measure(records: int, dim: int, folder: Path) -> Figures:
                         peak_bytes=peak,
                     )
                 )
-    (seconds, numpy_seconds), peak = _alone(partial(_square, dim))
+    (seconds, numpy_seconds), peak = alone(_with_peak, _square, dim)
     return {
-        "records": records,
-        "dim": dim,
-        "kernel": _core.kernel(),
+        **run_of(records, dim),
         "square": {"seconds": seconds, "numpy_seconds": numpy_seconds, "peak_bytes": peak},
         "triples": batches,
         "products": [
@@ -184,19 +175,12 @@ def _first_columns(case: paper.Application) -> int:
 
 
 def _square(side: int) -> tuple[float, float]:
-    return runs.product(side, side, _REPEATS)["online"]["seconds"], runs.numpy_product(
-        side, _REPEATS
-    )
+    ours = runs.product(side, side, _REPEATS)["online"]["seconds"]
+    return ours, runs.numpy_product(side, _REPEATS)
 
 
-def _with_peak(work: Callable[[], T]) -> tuple[T, int]:
-    return work(), peak_memory()
-
-
-def _alone(work: Callable[[], T]) -> tuple[T, int]:
-    """The result of `work` in a new process, and that one's peak memory."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_with_peak, work).result()
+def _with_peak(work: Callable[..., T], *arguments: object) -> tuple[T, int]:
+    return work(*arguments), peak_memory()
 
 
 def render(figures: Figures) -> list[str]:
@@ -253,66 +237,55 @@ def _traffic(what: str, spent: Spent, theirs: float, peak: int) -> list[str]:
 
 
 def _triples(figures: Figures, route: str, title: str) -> list[str]:
-    def row(batch: Batch) -> list[str]:
-        cell, spent = paper.TRIPLES[route][batch["rows"], batch["columns"]], batch["offline"]
-        lan, wan, mib = (column[paper.COUNTS.index(batch["count"])] for column in cell)
-        return [
+    rows = [
+        [
             f"{batch['rows']:,} x {batch['columns']:,}",
             f"{batch['count']:,}",
-            _beside(spent["seconds"] * 1e3, lan),
-            _beside(_wan_ms(spent, 2), wan),
-            _beside(spent["bytes"] / MIB, mib),
+            *_cells(batch["offline"], batch["paper"], trips=2),
         ]
-
-    rows = [row(batch) for batch in figures["triples"] if batch["route"] == route]
+        for batch in figures["triples"]
+        if batch["route"] == route
+    ]
     return _table(title, ["Size", "Triples", "ms", "WAN ms", "MiB"], rows)
 
 
 def _product(product: Product) -> list[str]:
-    side, inner, phases = product["side"], product["inner"], product["phases"]
-    (lan, wan, mib), online, offline = (
-        paper.PRODUCTS[side, inner],
-        phases["online"],
-        phases["offline"],
-    )
+    side, offline = product["side"], product["phases"]["offline"]
     return [
-        f"{side:,} x {inner:,} x {side:,}",
-        _beside(online["seconds"] * 1e3, lan),
-        _beside(_wan_ms(online, 1), wan),
-        _beside(online["bytes"] / MIB, mib),
+        f"{side:,} x {product['inner']:,} x {side:,}",
+        *_cells(product["phases"]["online"], product["paper"], trips=1),
         _number(offline["seconds"] * 1e3),
         _number(offline["bytes"] / MIB),
     ]
 
 
 def _application(matched: Matched) -> list[str]:
-    case, online, offline = (
-        paper.APPLICATIONS[matched["case"]],
-        matched["online"],
-        matched["offline"],
-    )
-    seconds, mib = case.offline.get(matched["route"], (None, None))
+    online, printed = matched["online"], matched["paper"]
     return [
-        f"{case.name}, {case.probes:,} x {case.records:,}",
+        f"{matched['name']}, {matched['probes']:,} x {matched['records']:,}",
         matched["route"],
-        _beside(online["seconds"] * 1e3, case.online_seconds * 1e3) if online else "",
-        _beside(online["bytes"] / MIB, case.online_mib) if online else "",
-        _beside(offline["seconds"], seconds),
-        _beside(offline["bytes"] / MIB, mib),
+        *(_cells(online, printed["online"]) if online else ["", ""]),
+        *_cells(matched["offline"], printed["offline"], per_second=1),
     ]
 
 
-def _wan_ms(spent: Spent, trips: int) -> float:
+def _cells(spent: Spent, printed: Printed, per_second: float = 1e3, trips: int = 0) -> list[str]:
+    """The time, the time on a WAN if a round takes any `trips`, and the MiB."""
     waiting = 8 * spent["bytes"] / _BITS_PER_SECOND + trips * spent["rounds"] * _ONE_WAY_SECONDS
-    return (spent["seconds"] + waiting) * 1e3
+    wan = _beside(spent["seconds"] + waiting, printed["wan_seconds"], per_second)
+    return [
+        _beside(spent["seconds"], printed["seconds"], per_second),
+        *([wan] if trips else []),
+        _beside(spent["bytes"], printed["bytes"], 1 / MIB),
+    ]
 
 
 def _number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
-def _beside(ours: float, theirs: float | None) -> str:
-    return _number(ours) if theirs is None else f"{_number(ours)} ({_number(theirs)})"
+def _beside(ours: float, theirs: float | None, scale: float) -> str:
+    return _number(ours * scale) + ("" if theirs is None else f" ({_number(theirs * scale)})")
 
 
 def _table(title: str, heads: list[str], rows: Iterable[list[str]]) -> list[str]:

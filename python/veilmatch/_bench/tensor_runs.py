@@ -2,21 +2,20 @@
 
 import time
 from collections.abc import Callable
-from typing import TypedDict, TypeVar
+from typing import TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .. import mpc
-from .._results import Cost, Usage
+from .._common.results import Cost, Usage
 from ..mpc import matching
+from .readings import timed
 from .tensor_paper import Application
 from .tools import require
 
 #: The paper does not say. Its online traffic fits about so many.
 COMPONENTS = 12
-
-T = TypeVar("T")
 
 
 class Spent(TypedDict):
@@ -75,7 +74,7 @@ def product(side: int, inner: int, repeats: int) -> Phases:
 def numpy_product(side: int, repeats: int) -> float:
     """CPU seconds for the quickest of some float32 products."""
     a, b = np.random.default_rng(0).standard_normal((2, side, side), dtype=np.float32)
-    return min(_timed(lambda: a @ b)[1] for _ in range(repeats))
+    return min(timed(lambda: a @ b, time.thread_time)[1] for _ in range(repeats))
 
 
 def application(case: Application, route: str) -> Phases:
@@ -104,7 +103,7 @@ def application(case: Application, route: str) -> Phases:
     def program(party: mpc.Party) -> float:
         # The party's own count leaves out what numpy does for it.
         before = party.cost.offline.cpu_seconds
-        decisions, seconds = _timed(lambda: decide(party))
+        decisions, seconds = timed(lambda: decide(party), time.thread_time)
         if party.index == matching.CLIENT:
             require(np.array_equal(np.asarray(decisions), plain <= threshold))
         return seconds - (party.cost.offline.cpu_seconds - before)
@@ -117,11 +116,6 @@ def application(case: Application, route: str) -> Phases:
 
 def _words(shape: tuple[int, int]) -> NDArray[np.uint32]:
     return np.random.default_rng().integers(0, 2**32, shape, dtype=np.uint32)
-
-
-def _timed(work: Callable[[], T]) -> tuple[T, float]:
-    start = time.thread_time()
-    return work(), time.thread_time() - start
 
 
 def _offline(cost: Cost) -> Spent:

@@ -1,33 +1,27 @@
-"""What the measurements share: made-up templates, checked searches and readings of cost."""
+"""What the measurements share: made-up templates, and searches whose answers are checked."""
 
 import os
-import resource
-import subprocess
-import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .. import reference
-from .._gallery import Gallery
-from .._results import Cost, Identification
-from .._spec import Spec
+from .._common.results import Cost, Identification
+from .._gallery.gallery import Gallery
+from .._spec.spec import Spec
 from ..errors import Error
 
-BOUND = 0.9
+THRESHOLD = 0.9
 BLOCK_BYTES = 8 << 20
 
 Floats = NDArray[np.float32]
 
 
-def create(
-    path: Path | None, dim: int, precision: str = "standard", security: str | None = None
-) -> Gallery:
-    return Gallery.create(
-        path, dim=dim, metric="cosine", min_similarity=BOUND, precision=precision, security=security
-    )
+def create(path: Path | None, dim: int, **keywords: Any) -> Gallery:
+    return Gallery.create(path, dim=dim, metric="cosine", min_similarity=THRESHOLD, **keywords)
 
 
 def blocks(records: int, dim: int, seed: int = 0) -> Iterator[Floats]:
@@ -55,7 +49,7 @@ class Oracle:
         self.probes = probes
         self._answers: list[tuple[list[int], list[int]]] = []
         for probe, scores in zip(probes, probes @ templates.T, strict=True):
-            near = np.flatnonzero(scores >= BOUND - 2 * spec.rounding_bound)
+            near = np.flatnonzero(scores >= THRESHOLD - 2 * spec.rounding_bound)
             matches = near[reference.decide(spec, probe, templates[near])]
             best = reference.best(spec, probe, templates[near])
             self._answers.append((matches.tolist(), [] if best is None else [int(near[best])]))
@@ -80,36 +74,3 @@ class Oracle:
 def require(agrees: bool) -> None:
     if not agrees:
         raise Error("a private answer disagreed with the plaintext oracle")
-
-
-def online_ns(cost: Cost) -> float:
-    """The slower server's online CPU time."""
-    return max(cost.server_a.online.cpu_seconds, cost.server_b.online.cpu_seconds) * 1e9
-
-
-def total_ns(cost: Cost) -> float:
-    """The CPU time of both servers and the dealer, online and offline."""
-    parties = (cost.server_a, cost.server_b, cost.dealer)
-    return sum(party.online.cpu_seconds + party.offline.cpu_seconds for party in parties) * 1e9
-
-
-def least(runs: list[dict[str, float]]) -> dict[str, float]:
-    return {name: min(run[name] for run in runs) for name in runs[0]}
-
-
-def peak_memory() -> int:
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
-
-
-def resident_bytes(process: int) -> int:
-    return process_size(process, "VmRSS") or 1024 * int(
-        subprocess.check_output(["ps", "-o", "rss=", "-p", str(process)])
-    )
-
-
-def process_size(process: int, name: str) -> int:
-    """A size that Linux reports for a process, or else 0."""
-    status = Path(f"/proc/{process}/status")
-    size = status.read_text().partition(f"{name}:")[2].split()[:1] if status.exists() else []
-    return 1024 * int(size[0]) if size else 0

@@ -8,25 +8,24 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import _core
-from .._arguments import PathName, choice, flag, optional_real, positive_count
-from .._embedding import embed
-from .._ids import Id
-from .._labelling import OnError
+from .._common.arguments import PathName, choice, flag, optional_real, positive_count
+from .._common.ids import Id
+from .._common.progress import progress_bar
+from .._ingest.embedding import embed
+from .._ingest.labelling import OnError, Refusals
 from .._models import fingercode
-from .._progress import progress_bar
-from .._sources import Templates
-from .._spec import Spec, model_of, weights_path
+from .._sources.source import Templates
+from .._spec.spec import Spec, model_of, weights_path
+from .._spec.thresholds import SIMILARITIES
+from .._spec.whitening import whitening
 from .._text import counted
-from .._whitening import whitening
-from ..errors import Error, SourceError, SpecError, UsageError
+from ..errors import SourceError, SpecError, UsageError
 from . import confidence
 from .levels import choose, equal_error, landmarks
 from .pairs import Pairs
 from .result import Calibration, Curve, OperatingPoint
 from .samples import gather, name_of
-from .scoring import SIMILARITIES, scorer_for
-
-__all__ = ["Calibration", "Curve", "OperatingPoint", "calibrate"]
+from .scoring import scorer_for
 
 # Unless the user says otherwise, a run takes a few minutes and some hundreds of megabytes at most.
 _MOST_SAMPLES = 50_000
@@ -101,7 +100,7 @@ def calibrate(
         max_shift=max_shift,
     )
     warnings: list[str] = []
-    usable = gather(rows, spec, on_error or _raise, warnings.append)
+    usable = gather(rows, spec, Refusals(on_error).add, warnings.append)
     if rows.model == fingercode.MODEL.name and min(map(len, usable.spans)) == 1:
         raise SourceError(
             "saved fingercode rows do not say which are rotations of one print; "
@@ -126,7 +125,7 @@ def calibrate(
     def point(level: int) -> OperatingPoint:
         fmr, fnmr = float(tally.fmr[level]), float(tally.fnmr[level])
         return OperatingPoint(
-            scorer.ladder.bound(level), fmr, fnmr, round(fmr * tally.impostor_pairs)
+            scorer.ladder.threshold(level), fmr, fnmr, round(fmr * tally.impostor_pairs)
         )
 
     best, (eer, eer_level) = point(chosen.level), equal_error(tally)
@@ -171,16 +170,12 @@ def calibrate(
         largest_gallery=largest,
         people_needed=needed,
         eer=eer,
-        eer_bound=scorer.ladder.bound(eer_level),
+        eer_bound=scorer.ladder.threshold(eer_level),
         operating_points=tuple(map(point, landmarks(tally, target))),
         closest_impostors=closest,
         warnings=tuple(warnings),
-        curve=Curve(scorer.ladder.bounds(), tally.fmr[1:], tally.fnmr[1:]),
+        curve=Curve(scorer.ladder.thresholds(), tally.fmr[1:], tally.fnmr[1:]),
     )
-
-
-def _raise(error: Error) -> None:
-    raise error
 
 
 def _affordable(spec: Spec, templates: int) -> int:

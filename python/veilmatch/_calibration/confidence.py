@@ -21,10 +21,6 @@ def fmr_for(fpir: float, gallery_size: int) -> float:
     return -math.expm1(math.log1p(-fpir) / gallery_size)
 
 
-def fpir_for(fmr: float, gallery_size: int) -> float:
-    return -math.expm1(math.log1p(-fmr) * gallery_size) if fmr < 1 else 1.0
-
-
 def upper_limit(rate: float, by_person: NDArray[np.float64]) -> float:
     """The most that a measured `rate` may really be, given each person's own rate."""
     people, mean = len(by_person), float(by_person.mean())

@@ -15,7 +15,7 @@ _KEPT_SAMPLES = 4096
 
 @dataclass(frozen=True)
 class Tally:
-    """Each array has one entry for each level: a rate at that level's bound."""
+    """Each array has one entry for each level: a rate at that level's threshold."""
 
     genuine_pairs: int
     impostor_pairs: int
@@ -23,7 +23,7 @@ class Tally:
     fnmr: NDArray[np.float64]
     #: The false-match rate when every pair of people counts the same, however many samples.
     balanced_fmr: NDArray[np.float64]
-    #: The two samples of different people that are most alike, if they match at any bound.
+    #: The two samples of different people that are most alike, if they match at any threshold.
     closest: tuple[int, int] | None
 
 

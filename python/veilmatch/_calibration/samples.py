@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._embedding import Embeddings
-from .._screening import row_faults
-from .._sources import Batch
-from .._sources.source import core_rows
-from .._spec import Spec
+from .._ingest.export import Embeddings
+from .._ingest.screening import row_faults
+from .._sources.source import Batch, core_rows
+from .._spec.spec import Spec
 from .._text import counted, printable, quoted
 from ..errors import Error, IdError, SourceError, TemplateError
 

@@ -1,8 +1,8 @@
-"""Scores in the clear, as a gallery computes them, on a ladder of round bounds.
+"""Scores in the clear, as a gallery computes them, on a ladder of round thresholds.
 
 A pair's *level* is the strictest rung at which it matches, whichever way the metric points. Counts
-by level therefore give exact error rates at every bound that can be printed, ties included, in
-memory that does not grow with the number of pairs. Level 0 matches at no bound.
+by level therefore give exact error rates at every threshold that can be printed, ties included, in
+memory that does not grow with the number of pairs. Level 0 matches at no threshold.
 """
 
 import math
@@ -14,18 +14,17 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from .._spec import Spec, compiled
+from .._spec.spec import Spec, compiled
 
-SIMILARITIES = ("cosine", "inner-product")
 Table: TypeAlias = NDArray[Any]
 
-# In rungs. A score that equals a bound must not miss it by a floating-point error.
+# In rungs. A score that equals a threshold must not miss it by a floating-point error.
 _SLACK = 1e-7
 
 
 @dataclass(frozen=True)
 class Ladder:
-    """Rung 1 is the loosest bound. Each is a whole multiple of 10^-decimals."""
+    """Rung 1 is the loosest threshold. Each is a whole multiple of 10^-decimals."""
 
     #: 1 for a similarity and -1 for a distance.
     sign: int
@@ -39,10 +38,10 @@ class Ladder:
         """The number of levels, level 0 included."""
         return self.strictest - self.loosest + 2
 
-    def bound(self, level: int) -> float:
+    def threshold(self, level: int) -> float:
         return float(f"{self.sign * (level - 1 + self.loosest)}e{-self.decimals}")
 
-    def bounds(self) -> NDArray[np.float64]:
+    def thresholds(self) -> NDArray[np.float64]:
         """Of every level from 1."""
         multiples = self.sign * np.arange(self.loosest, self.strictest + 1)
         return np.asarray(multiples / 10.0**self.decimals)
@@ -71,9 +70,9 @@ class Scorer:
 
 
 def scorer_for(spec: Spec, templates: Table, whitening: Table | None) -> Scorer:
-    """`spec`'s own bound plays no part."""
+    """`spec`'s own threshold plays no part."""
     if spec.metric == "cosine":
-        # The gallery's own integers, because its rounding could tip a pair over the bound.
+        # The gallery's own integers, because its rounding could tip a pair over the threshold.
         integers = compiled(spec).quantize(templates.reshape(-1, spec.dim))
         rounded = integers.reshape(templates.shape) / spec.scale
         return Scorer(Ladder(1, 4, -9_999, 9_999), rounded, _products)

@@ -25,7 +25,7 @@ from . import (
 )
 from .output import Output
 from .parameters import AsJson
-from .parsing import Root, refuse_repeated_options
+from .parsing import Root, configure_commands
 
 app = Typer(
     cls=Root,
@@ -61,8 +61,7 @@ def show_demo() -> None:
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     from .demo import run
 
-    with Output():
-        run()
+    run()
 
 
 def bench(
@@ -148,4 +147,4 @@ app.add_typer(_client, name="client")
 app.add_typer(login.commands, name="login")
 app.add_typer(cluster.commands, name="cluster")
 
-refuse_repeated_options(app)
+configure_commands(app)

@@ -2,29 +2,33 @@
 
 import shlex
 from decimal import Decimal
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 import veilmatch
 
+from .._spec.keywords import COVARIANCES, Keyword
 from .._text import counted, printable
 from ..errors import UsageError
+from .options import flag_name, passes
 from .output import Output
-from .parameters import (
-    AsJson,
-    Covariance,
-    IdColumn,
-    IdFile,
-    InverseCovariance,
-    LargestFace,
-    MaxShift,
-    MinOverlap,
-    Weights,
-    chosen_ids,
+from .parameters import AsJson, IdFile, chosen_ids
+
+#: Those that the gallery must be made with too.
+_SETTINGS = ("weights", *COVARIANCES, "min_overlap", "max_shift")
+
+
+@passes(
+    "id_column",
+    "largest_face",
+    *_SETTINGS,
+    model=Keyword(str, "NAME", "The gallery's model."),
+    metric=Keyword(str, "NAME", "The gallery's metric, if not the model's."),
+    gallery_size=Keyword(int, "N", "Samples to be enrolled.  [default: the people here]", least=1),
+    target_fpir=Keyword(float, "P", "How often a stranger's search may find someone.", 0.01),
+    max_samples=Keyword(int, "N", "Compare a random N at most.  [default: up to 50000]", least=8),
 )
-
-
 def calibrate(
     sources: Annotated[
         list[str],
@@ -32,34 +36,13 @@ def calibrate(
             metavar="SOURCE", help="Labelled photos, recordings or embeddings, as for enroll."
         ),
     ],
-    model: Annotated[str | None, Option(metavar="NAME", help="The gallery's model.")] = None,
-    metric: Annotated[
-        str | None, Option(metavar="NAME", help="The gallery's metric, if not the model's.")
-    ] = None,
-    gallery_size: Annotated[
-        int | None,
-        Option(min=1, metavar="N", help="Samples to be enrolled.  [default: the people here]"),
-    ] = None,
-    target_fpir: Annotated[
-        float, Option(metavar="P", help="How often a stranger's search may find someone.")
-    ] = 0.01,
     plot: Annotated[
         str | None,
         Option(metavar="FILE", help="Draw the DET curve and the scores: .png, .svg or .pdf."),
     ] = None,
     id_file: IdFile = None,
-    id_column: IdColumn = None,
-    weights: Weights = None,
-    largest_face: LargestFace = False,
-    covariance: Covariance = None,
-    inverse_covariance: InverseCovariance = None,
-    min_overlap: MinOverlap = None,
-    max_shift: MaxShift = None,
-    max_samples: Annotated[
-        int | None,
-        Option(min=8, metavar="N", help="Compare a random N at most.  [default: up to 50000]"),
-    ] = None,
     as_json: AsJson = False,
+    **keywords: Any,
 ) -> None:
     """Choose a bound from labelled samples.
 
@@ -67,44 +50,18 @@ def calibrate(
     are compared in the clear, on this machine.
     """
     with Output(as_json) as out:
-        if model is None and metric is None:
+        if keywords["model"] is None and keywords["metric"] is None:
             raise UsageError("give --model or --metric, as for the gallery")
         if plot is not None:
-            from .._calibration.plot import check_target
+            from .._calibration.result import check_plot
 
-            check_target(plot)
-        result = veilmatch.calibrate(
-            sources,
-            chosen_ids(None, id_file),
-            id_column=id_column,
-            model=model,
-            metric=metric,
-            gallery_size=gallery_size,
-            target_fpir=target_fpir,
-            weights=weights,
-            largest_face=largest_face,
-            covariance=covariance,
-            inverse_covariance=inverse_covariance,
-            min_overlap=min_overlap,
-            max_shift=max_shift,
-            max_samples=max_samples,
-            on_error=out.error,
-            progress=True,
-        )
-        commands = _commands(
-            result,
-            model=model,
-            dim=None if model else result.dim,
-            metric=metric,
-            weights=weights,
-            covariance=covariance,
-            inverse_covariance=inverse_covariance,
-            min_overlap=min_overlap,
-            max_shift=max_shift,
-        )
-        text = "\n\n".join(
-            [_summary(result, out.errors), _table(result), _advice(result, commands)]
-        )
+            check_plot(plot)
+        ids = chosen_ids(None, id_file)
+        result = veilmatch.calibrate(sources, ids, on_error=out.error, progress=True, **keywords)
+        keywords["dim"] = None if keywords["model"] else result.dim
+        settings = {name: keywords[name] for name in ("model", "dim", "metric", *_SETTINGS)}
+        commands = _commands(result, settings)
+        text = "\n\n".join([_summary(result, out), _table(result), _advice(result, commands)])
         out.result(text, **result.as_dict(), refused=out.errors, commands=commands)
         for warning in result.warnings:
             out.note(f"warning: {warning.replace('raise max_samples', 'raise --max-samples')}")
@@ -112,14 +69,13 @@ def calibrate(
             result.plot(plot)
 
 
-def _summary(result: "veilmatch.Calibration", refused: int) -> str:
+def _summary(result: "veilmatch.Calibration", out: Output) -> str:
     rule = "distance at most" if result.min_similarity is None else "similarity at least"
     verdict = "Meets the target, with 95% confidence."
     if not result.supported:
         verdict = "NOT SHOWN to meet the target: see the warning."
     lines = {
-        "Samples": f"{result.samples:,} of {result.people:,} people"
-        + (f"; refused {counted(refused, 'item')}" if refused else ""),
+        "Samples": f"{result.samples:,} of {result.people:,} people{out.refused()}",
         "Pairs": f"{result.genuine_pairs:,} genuine, {result.impostor_pairs:,} impostor",
         "Target": f"a false hit in at most {_rate(result.target_fpir)} of strangers' searches of "
         f"{counted(result.gallery_size, 'sample')}: FMR {_rate(result.target_fmr)}",
@@ -154,20 +110,16 @@ def _advice(result: "veilmatch.Calibration", commands: dict[str, str]) -> str:
     return "\n".join(lines)
 
 
-def _commands(result: "veilmatch.Calibration", **settings: object) -> dict[str, str]:
+def _commands(result: "veilmatch.Calibration", settings: dict[str, object]) -> dict[str, str]:
     size = result.gallery_size if result.supported else max(1, result.largest_gallery)
-    bound = {
-        "max_distance"
-        if result.min_similarity is None
-        else "min_similarity": f"{result.bound:.15g}",
-        "gallery_size": size * result.templates_per_sample,
-    }
+    name = "max_distance" if result.min_similarity is None else "min_similarity"
+    bound = {name: f"{result.bound:.15g}", "gallery_size": size * result.templates_per_sample}
     commands = {}
     for name, options in (("init", settings | bound), ("bound", bound)):
         words = ["veilmatch", name, "GALLERY"]
         for keyword, value in options.items():
             if value is not None:
-                words += ["--" + keyword.replace("_", "-"), str(value)]
+                words += [flag_name(keyword), str(value)]
         commands[name] = shlex.join(words)
     return commands
 

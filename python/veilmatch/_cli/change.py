@@ -5,39 +5,30 @@ from dataclasses import asdict
 from pathlib import PurePath
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument
 
 import veilmatch
 
-from .._progress import progress_bar
+from .._common.progress import progress_bar
+from .._spec.keywords import KEYWORDS, NORM_LIMITS, THRESHOLDS, Keyword
 from .._text import composed, counted, printable, quoted
 from ..errors import Error, UnknownIdError
 from .inspect import describe_spec, match_rule, note_hints
+from .options import SAMPLE, passes, switch
 from .output import Output, shell_path
 from .parameters import (
     AllOrNothing,
     AsJson,
     GalleryFolder,
     GalleryPath,
-    GallerySize,
-    IdColumn,
     IdFile,
-    LargestFace,
-    MaxDistance,
-    MaxNorm,
-    MinNorm,
-    MinSimilarity,
     Owner,
     Sources,
-    VerifyMaxDistance,
-    VerifyMinSimilarity,
-    Weights,
     chosen_ids,
 )
-from .spec_options import takes_spec
 
 
-@takes_spec
+@passes(*KEYWORDS)
 def init(path: GalleryFolder, **keywords: Any) -> None:
     """Create an empty gallery.
 
@@ -55,31 +46,26 @@ def init(path: GalleryFolder, **keywords: Any) -> None:
             )
 
 
+@passes(
+    "id_column",
+    *SAMPLE,
+    append=switch("Add to ids that are enrolled."),
+    replace=switch("Replace ids that are enrolled."),
+    skip_existing=switch("Leave out ids that are enrolled."),
+    unique=switch("Refuse whoever is present under another id."),
+    reveal=Keyword(
+        str, "ANSWER", "With --unique: ids also tells whom each duplicate matches.", "any"
+    ),
+    trusted=switch("Skip the servers' checks; needs the import role."),
+)
 def enroll(
     path: GalleryPath,
     sources: Sources,
     id: Owner = None,
     id_file: IdFile = None,
-    id_column: IdColumn = None,
-    append: Annotated[bool, Option("--append", help="Add to ids that are enrolled.")] = False,
-    replace: Annotated[bool, Option("--replace", help="Replace ids that are enrolled.")] = False,
-    skip_existing: Annotated[
-        bool, Option("--skip-existing", help="Leave out ids that are enrolled.")
-    ] = False,
-    unique: Annotated[
-        bool, Option("--unique", help="Refuse whoever is present under another id.")
-    ] = False,
-    reveal: Annotated[
-        str,
-        Option(metavar="ANSWER", help="With --unique: ids also tells whom each duplicate matches."),
-    ] = "any",
-    trusted: Annotated[
-        bool, Option("--trusted", help="Skip the servers' checks; needs the import role.")
-    ] = False,
     all_or_nothing: AllOrNothing = False,
-    weights: Weights = None,
-    largest_face: LargestFace = False,
     as_json: AsJson = False,
+    **keywords: Any,
 ) -> None:
     """Add templates to a gallery.
 
@@ -90,25 +76,11 @@ def enroll(
     each part its own command, with --skip-existing.
     """
     with Output(as_json) as out:
-        ids = chosen_ids(id, id_file)
+        ids, on_error = chosen_ids(id, id_file), _stop if all_or_nothing else out.error
         with veilmatch.Gallery.open(path) as gallery:
-            report = gallery.enroll(
-                ids,
-                sources,
-                id_column=id_column,
-                append=append,
-                replace=replace,
-                skip_existing=skip_existing,
-                unique=unique,
-                reveal=reveal,
-                trusted=trusted,
-                weights=weights,
-                largest_face=largest_face,
-                on_error=_stop if all_or_nothing else out.error,
-                progress=True,
-            )
+            report = gallery.enroll(ids, sources, on_error=on_error, progress=True, **keywords)
         fields = {name: value for name, value in asdict(report).items() if value is not None}
-        if not unique:
+        if not keywords["unique"]:
             del fields["duplicates"]
         out.result(_describe(report), **fields)
         out.warn(report.warning)
@@ -131,29 +103,13 @@ def _stop(error: Error) -> None:
     raise error
 
 
-def bound(
-    path: GalleryPath,
-    min_similarity: MinSimilarity = None,
-    max_distance: MaxDistance = None,
-    gallery_size: GallerySize = None,
-    verify_min_similarity: VerifyMinSimilarity = None,
-    verify_max_distance: VerifyMaxDistance = None,
-    min_norm: MinNorm = None,
-    max_norm: MaxNorm = None,
-) -> None:
+@passes(*THRESHOLDS, "gallery_size", "verify_min_similarity", "verify_max_distance", *NORM_LIMITS)
+def bound(path: GalleryPath, **keywords: Any) -> None:
     """Change a gallery's bounds or norm limits, keeping its templates."""
     with Output() as out, veilmatch.Gallery.open(path) as gallery:
-        gallery.set_bound(
-            min_similarity=min_similarity,
-            max_distance=max_distance,
-            gallery_size=gallery_size,
-            verify_min_similarity=verify_min_similarity,
-            verify_max_distance=verify_max_distance,
-            min_norm=min_norm,
-            max_norm=max_norm,
-        )
+        gallery.set_bound(**keywords)
         print(f"{printable(path)} now matches at {match_rule(gallery.spec)}.")
-        if (min_norm, max_norm) != (None, None):
+        if any(keywords[name] is not None for name in NORM_LIMITS):
             print("Every stored template is within the new norm limits.")
             if gallery.servers:
                 public = shell_path(str(PurePath(path).with_name("deployment.toml")))
@@ -175,7 +131,7 @@ def remove(
             else:
                 out.error(UnknownIdError(f"nobody is enrolled as {quoted(id)}"))
         erased = gallery.remove(known)
-        refused = f"; refused {counted(out.errors, 'id')}" if out.errors else ""
+        refused = out.refused("id")
         print(f"Removed {counted(len(known), 'id')} with {counted(erased, 'template')}{refused}.")
 
 
@@ -184,7 +140,7 @@ def refresh(path: GalleryPath) -> None:
 
     An older copy of one server is then useless with the other's new shares. Answers do not change.
     """
-    with Output(), veilmatch.Gallery.open(path) as gallery:
+    with veilmatch.Gallery.open(path) as gallery:
         with progress_bar("Refreshing", None):
             gallery.refresh()
         print(f"Refreshed the shares of {counted(gallery.info()['templates'], 'template')}.")
@@ -194,6 +150,6 @@ def unlock(
     path: GalleryPath, id: Annotated[str, Argument(metavar="ID", help="The id to unlock.")]
 ) -> None:
     """Forget an id's failed verifications."""
-    with Output(), veilmatch.Gallery.open(path) as gallery:
+    with veilmatch.Gallery.open(path) as gallery:
         gallery.unlock(id)
         print(f"Unlocked {quoted(id)} on both servers.")

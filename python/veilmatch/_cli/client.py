@@ -17,12 +17,11 @@ _Name = Annotated[str, Argument(metavar="NAME", help="What this server calls the
 
 def init(folder: NewFolder, deployment: DeploymentPath) -> None:
     """Make a client's secret client.toml and public client.crt."""
-    with Output():
-        fingerprint = veilmatch.admin.client_init(folder, deployment)
-        print(f"Created {shell_path(folder, 'client.toml')}; keep it secret.")
-        print(f"Send {shell_path(folder, 'client.crt')} to both servers' operators, who each run:")
-        print("  veilmatch client add CONFIG client.crt NAME --role query")
-        show_fingerprint(fingerprint)
+    fingerprint = veilmatch.admin.client_init(folder, deployment)
+    print(f"Created {shell_path(folder, 'client.toml')}; keep it secret.")
+    print(f"Send {shell_path(folder, 'client.crt')} to both servers' operators, who each run:")
+    print("  veilmatch client add CONFIG client.crt NAME --role query")
+    show_fingerprint(fingerprint)
 
 
 def add(
@@ -47,18 +46,16 @@ def add(
     ] = None,
 ) -> None:
     """Register a client with one server, which may be running."""
-    with Output():
-        veilmatch.admin.client_add(
-            config, certificate, name, roles, budget=budget, reveal=reveal or None
-        )
-        print(f"Registered {quoted(name)} with this server; the other must register it too.")
+    veilmatch.admin.client_add(
+        config, certificate, name, roles, budget=budget, reveal=reveal or None
+    )
+    print(f"Registered {quoted(name)} with this server; the other must register it too.")
 
 
 def revoke(config: ConfigPath, name: _Name) -> None:
     """Make one server refuse a client from now on."""
-    with Output():
-        veilmatch.admin.client_revoke(config, name)
-        print(f"Revoked {quoted(name)} on this server.")
+    veilmatch.admin.client_revoke(config, name)
+    print(f"Revoked {quoted(name)} on this server.")
 
 
 def list_clients(config: ConfigPath, as_json: AsJson = False) -> None:

@@ -5,7 +5,6 @@ from typing import Annotated
 from typer import Argument, Option, Typer
 
 from .._cluster import node
-from .output import Output
 
 commands = Typer(help="Run the Ray cluster of one party.", no_args_is_help=True)
 
@@ -30,7 +29,4 @@ def start(
     The head listens on port 6379. Every node needs the same RAY_AUTH_TOKEN, and the party needs
     RAY_AUTH_MODE=token too. `ray stop` ends the node.
     """
-    with Output():
-        node.start(
-            ip, join, int(join is not None) if workers is None else workers, ray_options or []
-        )
+    node.start(ip, join, int(join is not None) if workers is None else workers, ray_options or [])

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import reference
-from .._gallery import Gallery
+from .._gallery.gallery import Gallery
 from .._text import counted
 
 # The studio photos of this set are easy. Other cameras and crowds need their own bound.

@@ -4,7 +4,7 @@ from typing import Any
 
 import veilmatch
 
-from .._progress import progress_bar
+from .._common.progress import progress_bar
 from .._text import byte_size, counted, printable
 from .output import Output
 from .parameters import AsJson, GalleryPath
@@ -29,7 +29,7 @@ def info(path: GalleryPath, as_json: AsJson = False) -> None:
 
 def check(path: GalleryPath) -> None:
     """Read a whole gallery and report any damage."""
-    with Output(), veilmatch.Gallery.open(path) as gallery:
+    with veilmatch.Gallery.open(path) as gallery:
         with progress_bar("Checking", None):
             gallery.check()
         templates = counted(gallery.info()["templates"], "template")
@@ -62,9 +62,9 @@ def match_rule(spec: "veilmatch.Spec") -> str:
 
 
 def note_hints(out: Output, spec: "veilmatch.Spec") -> None:
-    from .._outgrown import bound_warning
+    from .._spec.advice import threshold_warning
 
-    out.warn(bound_warning(spec, 0))
+    out.warn(threshold_warning(spec, 0))
     if spec.precision == "compact" and spec.rounding_bound:
         out.note(
             f"note: under compact precision a score can be off by {spec.rounding_bound:.3g} at "

@@ -1,5 +1,6 @@
 """`veilmatch login`: a biometric second factor with one server."""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -7,12 +8,13 @@ from typer import Argument, Option, Typer
 
 import veilmatch
 
-from .._arguments import path_name
+from .._common.arguments import path_name
+from .._spec.keywords import OF_LOGIN, Keyword
 from .._text import printable
 from .inspect import describe_spec
+from .options import LISTEN, SAMPLE, passes, switch
 from .output import NoMatch, Output, shell_path
-from .parameters import AsJson, LargestFace, NewFolder, Weights
-from .spec_options import takes_only
+from .parameters import AsJson, NewFolder, NewKey, OneSource, PersonId
 
 commands = Typer(help="A biometric second factor with one server.", no_args_is_help=True)
 
@@ -20,52 +22,29 @@ _Folder = Annotated[str, Argument(metavar="FOLDER", help="The login server's fol
 _Server = Annotated[
     str, Argument(metavar="SERVER", help="The server's login.card, or its own folder.")
 ]
-_Id = Annotated[str, Argument(metavar="ID", help="The person's id.")]
-_Source = Annotated[str, Argument(metavar="SOURCE", help="One embedding, photo or recording.")]
-_Replace = Annotated[bool, Option("--replace", help="The new key takes the place of the old.")]
-
-
-def _option(kind: str, help: str, default: object) -> Any:
-    return Option(metavar=kind, help=f"{help}  [default: {default}]")
+_REPLACE = switch("The new key takes the place of the old.")
 
 
 @commands.command()
-@takes_only(
-    "model", "weights", "dim", "metric", "min_similarity", "max_distance", "max_norm", "min_norm"
+@passes(
+    *OF_LOGIN,
+    address=Keyword(str, "HOST:PORT", "Where devices reach it.  [default: 127.0.0.1:7410]"),
+    listen=LISTEN,
+    max_failures=Keyword(
+        int, "N", "Failed or abandoned logins for each id in a window.  [default: 10]"
+    ),
+    failure_seconds=Keyword(int, "N", "The window's length.  [default: 86400]"),
+    token_seconds=Keyword(int, "N", "How long a token lasts.  [default: 120]"),
+    issuer=Keyword(str, "TEXT", "A token's iss.  [default: veilmatch]"),
+    audience=Keyword(str, "TEXT", "A token's aud.  [default: veilmatch-login]"),
 )
-def init(
-    folder: NewFolder,
-    address: Annotated[
-        str | None, _option("HOST:PORT", "Where devices reach it.", "127.0.0.1:7410")
-    ] = None,
-    listen: Annotated[
-        str | None, _option("IP:PORT", "What to bind to.", "that port on 127.0.0.1")
-    ] = None,
-    max_failures: Annotated[
-        int | None, _option("N", "Failed or abandoned logins for each id in a window.", 10)
-    ] = None,
-    failure_seconds: Annotated[int | None, _option("N", "The window's length.", 86_400)] = None,
-    token_seconds: Annotated[int | None, _option("N", "How long a token lasts.", 120)] = None,
-    issuer: Annotated[str | None, _option("TEXT", "A token's iss.", "veilmatch")] = None,
-    audience: Annotated[str | None, _option("TEXT", "A token's aud.", "veilmatch-login")] = None,
-    **keywords: Any,
-) -> None:
+def init(folder: NewFolder, **keywords: Any) -> None:
     """Create a login server.
 
     Give --model, or else --dim and a bound. The metric is cosine or euclidean.
     """
     with Output() as out:
-        spec = veilmatch.login.Server.create(
-            folder,
-            address=address,
-            listen=listen,
-            max_failures=max_failures,
-            failure_seconds=failure_seconds,
-            token_seconds=token_seconds,
-            issuer=issuer,
-            audience=audience,
-            **keywords,
-        ).spec
+        spec = veilmatch.login.Server.create(folder, **keywords).spec
         print(f"Created {printable(folder)}: {describe_spec(spec)}.")
         print(f"Devices need {shell_path(folder, 'login.card')}.")
         print(f"Applications check tokens with {shell_path(folder, 'token.pub')}.")
@@ -74,7 +53,7 @@ def init(
                 "note: with no --min-norm a probe may be of any length, so templates must be "
                 "longer than 1.42 times the bound"
             )
-        if listen is None:
+        if keywords["listen"] is None:
             config = shell_path(folder, "config.toml")
             out.note(f"hint: it binds to loopback; to serve other machines, set listen in {config}")
 
@@ -85,28 +64,23 @@ def serve(folder: _Folder) -> None:
 
     Logs go to stderr, as JSON. SIGTERM or Ctrl-C stops it.
     """
-    with Output():
-        veilmatch.login.serve(folder)
+    veilmatch.login.serve(folder)
 
 
 @commands.command()
-def invite(
-    folder: _Folder,
-    id: _Id,
-    replace: _Replace = False,
-    seconds: Annotated[int, Option(metavar="N", help="How long the code lasts.")] = 86_400,
-) -> None:
+@passes(replace=_REPLACE, seconds=Keyword(int, "N", "How long the code lasts.", 86_400))
+def invite(folder: _Folder, id: PersonId, **keywords: Any) -> None:
     """Print a secret code with which one person can enrol once."""
-    with Output():
-        print(veilmatch.login.Server.open(folder).invite(id, replace=replace, seconds=seconds))
+    print(veilmatch.login.Server.open(folder).invite(id, **keywords))
 
 
 @commands.command()
+@passes(*SAMPLE, replace=_REPLACE)
 def enroll(
     server: _Server,
-    id: _Id,
-    source: _Source,
-    key: Annotated[str, Option("--key", metavar="FILE", help="Where to write the new key.")],
+    id: PersonId,
+    source: OneSource,
+    key: NewKey,
     invitation: Annotated[
         str | None,
         Option(
@@ -115,36 +89,22 @@ def enroll(
             help="From `login invite`. The server's own folder needs none.",
         ),
     ] = None,
-    replace: _Replace = False,
-    weights: Weights = None,
-    largest_face: LargestFace = False,
+    **keywords: Any,
 ) -> None:
     """On the person's device, enrol one template under a new key."""
-    with Output():
-        veilmatch.login.Key.enroll(
-            _reach(server),
-            id,
-            source,
-            invitation=invitation,
-            replace=replace,
-            path=key,
-            weights=weights,
-            largest_face=largest_face,
-        )
-        print(f"Enrolled {printable(id)}. Keep {shell_path(key)} secret, and on this device.")
+    reach = _reach(server)
+    veilmatch.login.Key.enroll(reach, id, source, invitation=invitation, path=key, **keywords)
+    print(f"Enrolled {printable(id)}. Keep {shell_path(key)} secret, and on this device.")
 
 
 @commands.command()
+@passes(*SAMPLE, nonce=Keyword(str, "TEXT", "The application's nonce, for the token."))
 def verify(
     server: _Server,
     key: Annotated[str, Argument(metavar="KEY", help="The file that `login enroll` wrote.")],
-    source: _Source,
-    nonce: Annotated[
-        str | None, Option(metavar="TEXT", help="The application's nonce, for the token.")
-    ] = None,
-    weights: Weights = None,
-    largest_face: LargestFace = False,
+    source: OneSource,
     as_json: AsJson = False,
+    **keywords: Any,
 ) -> None:
     """On the person's device, log in with one probe, and print the token.
 
@@ -152,9 +112,7 @@ def verify(
     """
     with Output(as_json, probe=source) as out:
         own = veilmatch.login.Key.open(key)
-        token = own.login(
-            _reach(server), source, nonce=nonce, weights=weights, largest_face=largest_face
-        ).token
+        token = own.login(_reach(server), source, **keywords).token
         verdict = f"match: {printable(own.id)}\n{token}" if token else "no match"
         fields = {"probe": source, "id": own.id, "match": bool(token), "token": token}
         out.result(f"{printable(source)}: {verdict}", **fields)
@@ -163,19 +121,17 @@ def verify(
 
 
 @commands.command()
-def revoke(folder: _Folder, id: _Id) -> None:
+def revoke(folder: _Folder, id: PersonId) -> None:
     """Erase a person's template and any invitation, as when a device is lost."""
-    with Output():
-        veilmatch.login.Server.open(folder).revoke(id)
-        print(f"Revoked {printable(id)}.")
+    veilmatch.login.Server.open(folder).revoke(id)
+    print(f"Revoked {printable(id)}.")
 
 
 @commands.command()
-def unlock(folder: _Folder, id: _Id) -> None:
+def unlock(folder: _Folder, id: PersonId) -> None:
     """Forget a person's failed and abandoned logins."""
-    with Output():
-        veilmatch.login.Server.open(folder).unlock(id)
-        print(f"Unlocked {printable(id)}.")
+    veilmatch.login.Server.open(folder).unlock(id)
+    print(f"Unlocked {printable(id)}.")
 
 
 @commands.command("list")
@@ -183,13 +139,7 @@ def list_people(folder: _Folder, as_json: AsJson = False) -> None:
     """Print the enrolled ids; with --json, also their failures."""
     with Output(as_json) as out:
         for person in veilmatch.login.Server.open(folder).people():
-            out.result(
-                person.id,
-                id=person.id,
-                enrolled=person.enrolled.isoformat(),
-                failures=person.failures,
-                locked=person.locked,
-            )
+            out.result(person.id, **asdict(person) | {"enrolled": person.enrolled.isoformat()})
 
 
 def _reach(path: str) -> "veilmatch.login.Server | veilmatch.login.Remote":

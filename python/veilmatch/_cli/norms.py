@@ -1,43 +1,36 @@
 """The command that finds the norm limits of a gallery."""
 
 from contextlib import closing
-from typing import Annotated
+from typing import Any
 
-from typer import Option
-
+from .._spec.keywords import COVARIANCES
 from .._text import counted
 from ..errors import SourceError
+from .options import FOR_SAMPLES, SAMPLE, passes
 from .output import Output
-from .parameters import AsJson, Covariance, InverseCovariance, LargestFace, Sources, Weights
+from .parameters import AsJson, Sources
 
 # Room for templates that are not among the samples: this share of the samples' range, and enough
 # for half-precision files if all have one length.
 _RANGE_MARGIN, _LEAST_MARGIN = 0.25, 0.01
 
 
-def norms(
-    sources: Sources,
-    model: Annotated[
-        str | None, Option(metavar="NAME", help="The model, for photos and recordings.")
-    ] = None,
-    covariance: Covariance = None,
-    inverse_covariance: InverseCovariance = None,
-    weights: Weights = None,
-    largest_face: LargestFace = False,
-    as_json: AsJson = False,
-) -> None:
+@passes(*COVARIANCES, *SAMPLE, model=FOR_SAMPLES)
+def norms(sources: Sources, as_json: AsJson = False, **keywords: Any) -> None:
     """Find the --min-norm and --max-norm that suit some samples.
 
     A deployment under inner-product, euclidean or mahalanobis needs them to refuse made-up probes.
     """
     import numpy as np
 
-    from .._intake import Intake, options_of
-    from .._sources import BadRecord, Source
-    from .._whitening import whitening
+    from .._ingest.intake import Intake, options_of
+    from .._sources.source import BadRecord, Source
+    from .._spec.whitening import whitening
 
     with Output(as_json) as out:
-        intake = Intake(None, model, options_of(weights, largest_face), "the samples")
+        options = options_of(keywords["weights"], keywords["largest_face"])
+        matrices = [keywords[name] for name in COVARIANCES]
+        intake = Intake(None, keywords["model"], options, "the samples")
         usable, whitened, plain = [], [], []
         for item in intake.open(sources, "samples"):
             usable.append(item) if isinstance(item, Source) else out.error(item.error)
@@ -48,8 +41,8 @@ def norms(
                     continue
                 rows = record.rows[np.isfinite(record.rows).all(axis=1)].astype(np.float64)
                 plain += np.linalg.norm(rows, axis=1).tolist()
-                if covariance or inverse_covariance:
-                    rows = rows @ whitening(rows.shape[1], covariance, inverse_covariance).T
+                if any(matrices):
+                    rows = rows @ whitening(rows.shape[1], *matrices).T
                 whitened += np.linalg.norm(rows, axis=1).tolist()
         if not plain:
             raise SourceError("there are no usable samples")

@@ -1,53 +1,40 @@
 """The commands that deploy a gallery, run a party, back it up and move its store."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 import veilmatch
 
-from .._progress import progress_bar
+from .._common.progress import progress_bar
+from .._spec.keywords import Keyword
 from .._text import printable
+from .options import passes, switch
 from .output import Output, shell_path
-from .parameters import ConfigPath, GalleryFolder, SecretBound
+from .parameters import ConfigPath, GalleryFolder
 
 _Out = Annotated[str, Argument(metavar="OUT", help="A new or empty folder.")]
 
 
-def deploy(
-    path: GalleryFolder,
-    folder: _Out,
-    server_a: Annotated[
-        str | None, Option(metavar="HOST:PORT", help="Server A.  [default: 127.0.0.1:7401]")
-    ] = None,
-    server_b: Annotated[
-        str | None, Option(metavar="HOST:PORT", help="Server B.  [default: 127.0.0.1:7402]")
-    ] = None,
-    dealer: Annotated[
-        str | None, Option(metavar="HOST:PORT", help="The dealer.  [default: 127.0.0.1:7403]")
-    ] = None,
-    secret_bound: SecretBound = False,
-) -> None:
+@passes(
+    "secret_bound",
+    server_a=Keyword(str, "HOST:PORT", "Server A.  [default: 127.0.0.1:7401]"),
+    server_b=Keyword(str, "HOST:PORT", "Server B.  [default: 127.0.0.1:7402]"),
+    dealer=Keyword(str, "HOST:PORT", "The dealer.  [default: 127.0.0.1:7403]"),
+)
+def deploy(path: GalleryFolder, folder: _Out, **keywords: Any) -> None:
     """Copy an embedded gallery into a deployment, for a trial.
 
     This machine sees every party's secrets. For production, see `veilmatch party`.
     """
     with Output() as out:
         with progress_bar("Deploying", None):
-            veilmatch.deploy(
-                path,
-                folder,
-                server_a=server_a,
-                server_b=server_b,
-                dealer=dealer,
-                secret_bound=secret_bound,
-            )
-        from .._trial import parties_in
-
+            veilmatch.deploy(path, folder, **keywords)
         print(f"Deployed {printable(path)} to {printable(folder)}. Start each party:")
-        for party in reversed(parties_in(Path(folder))):
-            print(f"  veilmatch serve {shell_path(folder, party, 'config.toml')} &")
+        for party in ("dealer", "server-b", "server-a"):
+            if Path(folder, party).is_dir():
+                print(f"  veilmatch serve {shell_path(folder, party, 'config.toml')} &")
         print("Then give client.toml wherever a command takes a gallery:")
         print(f"  veilmatch info {shell_path(folder, 'client.toml')}")
         out.note(
@@ -61,8 +48,7 @@ def serve(config: ConfigPath) -> None:
 
     Logs go to stderr, as JSON. SIGTERM or Ctrl-C stops it once the running requests are done.
     """
-    with Output():
-        veilmatch.serve(config)
+    veilmatch.serve(config)
 
 
 def backup(config: ConfigPath, folder: _Out) -> None:
@@ -70,10 +56,9 @@ def backup(config: ConfigPath, folder: _Out) -> None:
 
     The copy holds the party's secrets. Never keep two parties' backups in one place.
     """
-    with Output():
-        with progress_bar("Backing up", None):
-            version = veilmatch.admin.backup(config, folder)
-        print(f"Backed up {_contents(version)} to {printable(folder)}.")
+    with progress_bar("Backing up", None):
+        version = veilmatch.admin.backup(config, folder)
+    print(f"Backed up {_contents(version)} to {printable(folder)}.")
 
 
 def restore(
@@ -92,18 +77,14 @@ def restore(
             out.note(f"hint: the other server must be at version {version} too")
 
 
+@passes(keep_database=switch("Use what the database holds, and erase the folder's store."))
 def move(
     config: ConfigPath,
     to: Annotated[
         str,
         Option(metavar="STORE", help="postgresql: the config's database. sqlite: the folder."),
     ],
-    keep_database: Annotated[
-        bool,
-        Option(
-            "--keep-database", help="Use what the database holds, and erase the folder's store."
-        ),
-    ] = False,
+    keep_database: bool,
 ) -> None:
     """Move a stopped server from one store to the other.
 

@@ -5,17 +5,16 @@ import re
 import shlex
 import sys
 from pathlib import PurePath
-from types import TracebackType
 from typing import Any, Self
 
-from .._text import printable, redacted
+from .._spec.keywords import KEYWORDS
+from .._text import counted, printable, redacted
 from ..errors import DuplicateIdError, Error, LimitError, SpecError, TemplateError, UsageError
+from .options import flag_name
 
-# Only as a word of its own, and so not within a path or a quoted id.
-_SPEC_KEYWORD = re.compile(
-    r"(?<!\S)(dim|(?:verify_)?(?:min_similarity|max_distance)|m(?:in|ax)_norm|secret_bound"
-    r"|(?:inverse_)?covariance|gallery_size|min_overlap|max_shift|key_bits)(?=[\s,;:]|$)"
-)
+# Those that are no plain English, and only where they are not within a path or a quoted id.
+_WORDS = ["dim", "covariance", "secret_bound", "key_bits", *(it for it in KEYWORDS if "_" in it)]
+_SPEC_KEYWORD = re.compile(rf"(?<!\S)({'|'.join(_WORDS)})(?=[\s,;:]|$)")
 _SWITCH = re.compile(r"\b(append|replace|skip_existing|unique|overwrite)=True\b")
 
 
@@ -24,7 +23,7 @@ class NoMatch(Exception):
 
 
 class Output:
-    """Surrounds a command: reports the error that ends it, and exits with 2 after any error."""
+    """Surrounds a command that has results or notes. It exits with 2 after any error."""
 
     def __init__(self, as_json: bool = False, **subject: str) -> None:
         """`subject` is added to the JSON object of an error that ends the command."""
@@ -57,15 +56,14 @@ class Output:
             print(json.dumps({**fields, "error": {"code": error.code, "message": message}}))
         self.note(f"error: {printable(message)}")
 
+    def refused(self, noun: str = "item") -> str:
+        """The end of a summary."""
+        return f"; refused {counted(self.errors, noun)}" if self.errors else ""
+
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        raised: BaseException | None,
-        trace: TracebackType | None,
-    ) -> None:
+    def __exit__(self, _kind: object, raised: BaseException | None, _trace: object) -> None:
         if isinstance(raised, Error):
             self.error(raised, **self._subject)
         if isinstance(raised, Error | KeyboardInterrupt):
@@ -85,11 +83,7 @@ def shell_path(*parts: str) -> str:
 def _in_flags(error: Error) -> str:
     """The error's message, with Python's keywords spelled as the flags that the user typed."""
     if isinstance(error, SpecError | LimitError | TemplateError):
-        return _SPEC_KEYWORD.sub(_flag, str(error))
+        return _SPEC_KEYWORD.sub(lambda keyword: flag_name(keyword[1]), str(error))
     if isinstance(error, DuplicateIdError | UsageError):
-        return _SWITCH.sub(_flag, str(error))
+        return _SWITCH.sub(lambda keyword: flag_name(keyword[1]), str(error))
     return str(error)
-
-
-def _flag(keyword: re.Match[str]) -> str:
-    return "--" + keyword[1].replace("_", "-")

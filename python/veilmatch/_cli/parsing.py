@@ -7,6 +7,8 @@ from typer import BadParameter, Typer
 from typer.core import TyperCommand, TyperGroup
 
 from .._text import holds_data, redacted
+from ..errors import Error
+from .output import Output
 
 
 class _Command(TyperCommand):
@@ -18,6 +20,14 @@ class _Command(TyperCommand):
                 problem = f"it is given {count} times; give it once"
                 raise BadParameter(problem, ctx, param_hint=repr(option.opts[0]))
         return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: Any) -> Any:
+        """Reports the error that ends a command with no `Output` of its own."""
+        try:
+            return super().invoke(ctx)
+        except Error:
+            with Output():
+                raise
 
 
 class Root(TyperGroup):
@@ -37,9 +47,9 @@ class Root(TyperGroup):
             raise
 
 
-def refuse_repeated_options(app: Typer) -> None:
+def configure_commands(app: Typer) -> None:
     for command in app.registered_commands:
         command.cls = _Command
     for group in app.registered_groups:
         if group.typer_instance:
-            refuse_repeated_options(group.typer_instance)
+            configure_commands(group.typer_instance)

@@ -7,21 +7,20 @@ from typer import Argument, Option
 
 import veilmatch
 
+from .._spec.keywords import KEYWORDS
 from .._text import printable
 from .inspect import describe_spec, note_hints
+from .options import LISTEN, passes
 from .output import Output, shell_path
-from .parameters import ConfigPath, DeploymentPath, NewFolder, SecretBound
-from .spec_options import takes_spec
+from .parameters import ConfigPath, DeploymentPath, NewFolder
 
 
+@passes(listen=LISTEN)
 def init(
     folder: NewFolder,
     role: Annotated[str, Option("--role", metavar="ROLE", help="server-a, server-b or dealer.")],
     address: Annotated[str, Option(metavar="HOST:PORT", help="Where others reach this party.")],
-    listen: Annotated[
-        str | None,
-        Option(metavar="IP:PORT", help="What to bind to.  [default: that port on 127.0.0.1]"),
-    ] = None,
+    listen: str | None,
 ) -> None:
     """Make a party's keys, config and public card."""
     with Output() as out:
@@ -41,16 +40,16 @@ def init(
             out.note(f"hint: it binds to loopback; to serve other machines, set listen in {config}")
 
 
-@takes_spec
+@passes(*KEYWORDS, "secret_bound")
 def found(
     config: ConfigPath,
     cards: Annotated[list[str], Argument(metavar="CARD", help="The other parties' .card files.")],
-    secret_bound: SecretBound = False,
+    secret_bound: bool,
     **keywords: Any,
 ) -> None:
     """As the dealer, or with --no-dealer as a server, found an empty gallery."""
     with Output() as out:
-        from .._outgrown import unmeasured_note
+        from .._spec.advice import unmeasured_note
 
         spec = veilmatch.Spec(**keywords)
         fingerprint = veilmatch.admin.party_found(config, cards, spec, secret_bound=secret_bound)
@@ -65,20 +64,18 @@ def found(
 
 def join(config: ConfigPath, deployment: DeploymentPath) -> None:
     """As a server, join the gallery that another party founded."""
-    with Output():
-        fingerprint = veilmatch.admin.party_join(config, deployment)
-        print("Joined. Start the server:")
-        print(f"  veilmatch serve {shell_path(config)}")
-        show_fingerprint(fingerprint)
+    fingerprint = veilmatch.admin.party_join(config, deployment)
+    print("Joined. Start the server:")
+    print(f"  veilmatch serve {shell_path(config)}")
+    show_fingerprint(fingerprint)
 
 
 def rekey(config: ConfigPath) -> None:
     """Replace a stopped party's keys and card."""
-    with Output():
-        fingerprint = veilmatch.admin.party_rekey(config)
-        print("Send the new card to the other parties, the clients and the devices. Each runs:")
-        print("  veilmatch party trust FILE CARD")
-        show_fingerprint(fingerprint)
+    fingerprint = veilmatch.admin.party_rekey(config)
+    print("Send the new card to the other parties, the clients and the devices. Each runs:")
+    print("  veilmatch party trust FILE CARD")
+    show_fingerprint(fingerprint)
 
 
 def trust(
@@ -86,10 +83,9 @@ def trust(
     card: Annotated[str, Argument(metavar="CARD", help="The party's new card.")],
 ) -> None:
     """Accept a party's new card in place of its old one."""
-    with Output():
-        fingerprint = veilmatch.admin.trust(file, card)
-        print(f"Updated {printable(file)}. Restart whatever has it open.")
-        show_fingerprint(fingerprint)
+    fingerprint = veilmatch.admin.trust(file, card)
+    print(f"Updated {printable(file)}. Restart whatever has it open.")
+    show_fingerprint(fingerprint)
 
 
 def show_fingerprint(fingerprint: str) -> None:

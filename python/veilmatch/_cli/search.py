@@ -3,16 +3,18 @@
 from contextlib import closing
 from functools import partial
 from itertools import islice
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument
 
 import veilmatch
 
-from .._progress import progress_bar
+from .._common.progress import progress_bar
+from .._spec.keywords import Keyword
 from .._text import counted, printable
+from .options import SAMPLE, passes
 from .output import NoMatch, Output
-from .parameters import AsJson, GalleryPath, IdColumn, LargestFace, Sources, Weights
+from .parameters import AsJson, GalleryPath, OneSource, Sources
 
 # As many as share one pass over the gallery. No answer appears until its whole batch is done.
 _MAX_BATCH = 64
@@ -20,30 +22,25 @@ _MAX_BATCH = 64
 _MAX_SAMPLES = 16
 
 
-def identify(
-    path: GalleryPath,
-    sources: Sources,
-    reveal: Annotated[
-        str, Option(metavar="ANSWER", help="All that is revealed: ids, any, count or best.")
-    ] = "ids",
-    comparison: Annotated[
-        str, Option(metavar="NAME", help="auto, one-round or lean; all answer alike.")
-    ] = "auto",
-    id_column: IdColumn = None,
-    weights: Weights = None,
-    largest_face: LargestFace = False,
-    as_json: AsJson = False,
-) -> None:
+@passes(
+    "id_column",
+    *SAMPLE,
+    reveal=Keyword(str, "ANSWER", "All that is revealed: ids, any, count or best.", "ids"),
+    comparison=Keyword(str, "NAME", "auto, one-round or lean; all answer alike.", "auto"),
+)
+def identify(path: GalleryPath, sources: Sources, as_json: AsJson = False, **keywords: Any) -> None:
     """Find the ids that match each probe."""
-    from .._intake import Intake
-    from .probes import count_probes, read_probes
+    from .._ingest.intake import Intake
+    from .._ingest.labelling import total_records
+    from .._ingest.probes import read_probes
 
     with Output(as_json) as out, veilmatch.Gallery.open(path) as gallery:
+        reveal, comparison = keywords["reveal"], keywords["comparison"]
         search = partial(gallery.identify_many, reveal=reveal, comparison=comparison)
         search([])  # A bad option is refused before any photo is read.
-        intake = Intake.of(gallery.spec, weights, largest_face)
-        found = intake.open(sources, "probes", id_column)
-        total = count_probes(found)
+        intake = Intake.of(gallery.spec, keywords["weights"], keywords["largest_face"])
+        found = intake.open(sources, "probes", keywords["id_column"])
+        total = total_records(found)
         most = _MAX_SAMPLES if any(getattr(s, "medium", None) for s in found) else _MAX_BATCH
         searched = matched = 0
 
@@ -70,8 +67,8 @@ def identify(
                 advance(len(batch))
 
         if total != 1:
-            refused = f"; refused {counted(out.errors, 'item')}" if out.errors else ""
-            out.note(f"Searched for {counted(searched, 'probe')}: {matched:,} matched{refused}.")
+            summary = f"{counted(searched, 'probe')}: {matched:,} matched{out.refused()}"
+            out.note(f"Searched for {summary}.")
 
 
 def _told(answer: "veilmatch.Identification") -> tuple[str, dict[str, object]]:
@@ -83,20 +80,20 @@ def _told(answer: "veilmatch.Identification") -> tuple[str, dict[str, object]]:
     return "match", {}
 
 
+@passes(*SAMPLE)
 def verify(
     path: GalleryPath,
     id: Annotated[str, Argument(metavar="ID", help="Who the probe claims to be.")],
-    source: Annotated[str, Argument(metavar="SOURCE", help="One embedding, photo or recording.")],
-    weights: Weights = None,
-    largest_face: LargestFace = False,
+    source: OneSource,
     as_json: AsJson = False,
+    **keywords: Any,
 ) -> None:
     """Decide whether one probe matches one id.
 
     Exit status: 0 a match, 1 no match, 2 an error.
     """
     with Output(as_json, probe=source) as out, veilmatch.Gallery.open(path) as gallery:
-        match = gallery.verify(id, source, weights=weights, largest_face=largest_face).match
+        match = gallery.verify(id, source, **keywords).match
         verdict = f"match: {printable(id)}" if match else "no match"
         out.result(f"{printable(source)}: {verdict}", probe=source, id=id, match=match)
     if not match:

@@ -6,7 +6,7 @@ import sys
 import threading
 from typing import NoReturn
 
-from .._extras import require
+from .._common.extras import require
 from ..errors import Error
 
 #: At a port that is open but is not Ray's head, Ray would go on trying for many minutes.
@@ -15,13 +15,13 @@ _JOIN_SECONDS = 60
 
 def main() -> None:
     # Ray prints as it pleases, so the party gets a stream of its own.
-    news = os.fdopen(os.dup(sys.stdout.fileno()), "w")
+    reports = os.fdopen(os.dup(sys.stdout.fileno()), "w")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     threading.Thread(target=_end_with_the_party, daemon=True).start()
     mandate = json.loads(sys.argv[1])
 
     def tell(**entry: object) -> None:
-        print(json.dumps(entry), file=news, flush=True)
+        print(json.dumps(entry), file=reports, flush=True)
 
     def fail(message: str) -> NoReturn:
         tell(error=message)

@@ -6,7 +6,7 @@ import resource
 from collections.abc import Sequence
 from pathlib import Path
 
-from .._extras import require
+from .._common.extras import require
 from .._text import printable
 from ..errors import ConfigError
 

@@ -3,45 +3,36 @@
 The catalogue loads on first use, since a gallery with no model never needs it.
 """
 
-import re
 from dataclasses import replace
 
+from .._sources.model_names import IRIS_VERSION, same_model
+from .._text import quoted
+from ..errors import ModelError
 from .model import Model
-
-#: The model of `DeepFace.represent`'s output, which does not say which of DeepFace's it is.
-DEEPFACE_UNNAMED = "deepface"
-
-_IRIS_VERSION = re.compile(r"(open-iris|iris-mpc):v\d+\.\d+")
 
 
 def find(name: str, weights: str | None = None) -> Model:
     """The model with this name, or in this file. Its weights are not loaded."""
-    from .catalogue import look_up
+    from . import catalogue, own
 
-    return look_up(name, weights)
+    if model := listed(name):
+        return model
+    if own.claims(name):
+        return own.model_of(name, weights)
+    raise ModelError(
+        f"there is no model {quoted(name)}; give one of {', '.join(catalogue.MODELS)}, "
+        "or the path of a .onnx or .eigenfaces file. For any other model's embeddings, give their "
+        "dimension, metric and bound instead"
+    )
 
 
-def listed(name: str) -> Model | None:
+def listed(name: str | None) -> Model | None:
     """The catalogue's model that a file means by a name such as "deepface:vggface", if any."""
+    if not name:
+        return None
     from .catalogue import MODELS
 
-    if version := _IRIS_VERSION.fullmatch(name):
+    if version := IRIS_VERSION.fullmatch(name):
         base = MODELS[version[1]]
-        return base if same(base.name, name) else replace(base, name=name)
-    return next((model for model in MODELS.values() if same(model.name, name)), None)
-
-
-def same(first: str, second: str) -> bool:
-    return _letters(first) == _letters(second)
-
-
-def is_iris_version(name: str) -> bool:
-    """Whether it stands for iris codes of another version than open-iris's default."""
-    return _IRIS_VERSION.fullmatch(name) is not None
-
-
-def _letters(name: str) -> str:
-    name = name.lower().removesuffix(":v0.1")
-    if name not in ("deepface:dlib", "deepface:sface"):
-        name = name.removeprefix("deepface:")
-    return re.sub(r"[-_:]", "", name)
+        return base if same_model(base.name, name) else replace(base, name=name)
+    return next((model for model in MODELS.values() if same_model(model.name, name)), None)

@@ -1,7 +1,6 @@
-"""Recordings, told by their content and read as one channel at the rate that a model wants."""
+"""Reading a recording as one channel at the rate that a model wants."""
 
 import os
-import re
 import shlex
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -9,15 +8,11 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from .._extras import require
+from .._common.extras import require
+from .._sources.files import read_failure
+from .._sources.media import AUDIO_TO_CONVERT, READABLE_AUDIO
 from .._text import printable
 from ..errors import LimitError, SampleError, SourceError
-
-#: With those of formats that need converting, so that a folder's voice memos are not passed over.
-SUFFIXES = (
-    *(".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff"),
-    *(".m4a", ".aac", ".webm", ".amr", ".wma"),
-)
 
 MAX_MINUTES = 10
 MAX_RATE = 384_000
@@ -30,25 +25,6 @@ _BLOCK = 1 << 16
 #: libsndfile's length for a stream whose header gives none.
 _UNKNOWN_LENGTH = 2**63 - 1
 
-_READABLE = re.compile(
-    rb"(RIFF|RIFX|RF64)....WAVE|FORM....AIF[FC]|fLaC[\x00\x80]|OggS\x00|ID3[\x02-\x04]"
-    # Frames of layer III only: layer I starts as UTF-16 text does.
-    rb"|\xff[\xe2\xe3\xf2\xf3\xfa\xfb]",
-    re.DOTALL,
-)
-_TO_CONVERT = {
-    "M4A": re.compile(rb"....ftyp(M4[AB] |mp4[12]|iso[m2-6]|3gp|dash)", re.DOTALL),
-    "AAC": re.compile(rb"\xff[\xf0\xf1\xf8\xf9]"),
-    "WebM": re.compile(rb"\x1a\x45\xdf\xa3"),
-    "AMR": re.compile(rb"#!AMR"),
-    "WMA": re.compile(rb"\x30\x26\xb2\x75\x8e\x66\xcf\x11"),
-}
-
-
-def is_audio(head: bytes) -> bool:
-    """Whether a file that starts so is a recording, even one that must be converted first."""
-    return any(signature.match(head) for signature in (_READABLE, *_TO_CONVERT.values()))
-
 
 def read_audio(path: str, rate: int) -> NDArray[np.float32]:
     """One channel of `rate` samples a second, with full scale at 1."""
@@ -59,7 +35,7 @@ def read_audio(path: str, rate: int) -> NDArray[np.float32]:
             _refuse_other_formats(file, path)
             channels = _decode(file, name, rate)
     except OSError as cause:
-        raise SourceError(f"{name}: cannot be read: {cause.strerror}") from cause
+        raise read_failure(path, cause) from cause
     except soundfile.LibsndfileError as cause:
         raise SourceError(
             f"{name}: is a damaged recording, or in a codec that is not read; "
@@ -83,9 +59,9 @@ def _refuse_other_formats(file: BinaryIO, path: str) -> None:
     name = printable(path)
     head = file.read(16)
     file.seek(0)
-    if _READABLE.match(head):
+    if READABLE_AUDIO.match(head):
         return
-    for kind, signature in _TO_CONVERT.items():
+    for kind, signature in AUDIO_TO_CONVERT.items():
         if signature.match(head):
             raise SourceError(f"{name}: is {kind}, which is not read; {_convert(path)}")
     problem = "is not a WAV, FLAC, Ogg, MP3 or AIFF recording" if head else "is empty"

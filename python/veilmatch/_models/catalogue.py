@@ -1,10 +1,6 @@
 """The models that are known by name. A new one needs only a row here."""
 
-from dataclasses import replace
-
-from .._text import quoted
-from ..errors import ModelError
-from . import dlib_faces, fingercode, ge2e, listed, own, sface, wespeaker
+from . import dlib_faces, fingercode, ge2e, sface, wespeaker
 from .model import Model
 
 _BUILT_IN = (
@@ -13,16 +9,16 @@ _BUILT_IN = (
     wespeaker.MODEL,
     ge2e.MODEL,
     ge2e.TELEPHONE_MODEL,
-    replace(fingercode.MODEL, templates_per_sample=len(fingercode.TURNS)),
+    fingercode.MODEL,
 )
 
-# Users run these themselves. The bounds are the ones published for 1:1, by DeepFace, SpeechBrain
-# and iris-mpc.
+# Users run these themselves. The thresholds are the ones published for 1:1, by DeepFace,
+# SpeechBrain and iris-mpc.
 _ELSEWHERE = (
     Model("arcface", 512, "cosine", 0.32),
     Model("buffalo_l", 512, "cosine", 0.45),
     # DeepFace crops and scales a face in its own way, so these are not `dlib` and `sface`.
-    Model("deepface-dlib", 128, "cosine", 0.93, other_bounds=(("euclidean", 0.6),)),
+    Model("deepface-dlib", 128, "cosine", 0.93, other_thresholds=(("euclidean", 0.6),)),
     Model("deepface-sface", 128, "cosine", 0.407),
     Model("facenet", 128, "cosine", 0.60),
     Model("facenet512", 512, "cosine", 0.70),
@@ -34,15 +30,3 @@ _ELSEWHERE = (
 )
 
 MODELS = {model.name: model for model in (*_BUILT_IN, *_ELSEWHERE)}
-
-
-def look_up(name: str, weights: str | None) -> Model:
-    if model := listed(name):
-        return model
-    if own.claims(name):
-        return own.model_of(name, weights)
-    raise ModelError(
-        f"there is no model {quoted(name)}; give one of {', '.join(MODELS)}, "
-        "or the path of a .onnx or .eigenfaces file. For any other model's embeddings, give their "
-        "dimension, metric and bound instead"
-    )

@@ -4,54 +4,48 @@ The file is five pickles (a mark, a version, the byte order, the object, the nam
 storages), and then each storage as a count of 8 bytes and that many values.
 """
 
+import io
 import math
+import re
+from collections import OrderedDict
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._sources.readers.pickles import MISFITS, Call, Machine
-from .._sources.readers.records import Fault
+from .._sources.files import Fault
+from .._sources.readers.pickles import Call, Unpickler
+from .._sources.readers.records import MISFITS
 from ..errors import ModelError
 
-_NAMES = {
-    ("collections", "OrderedDict"),
-    ("torch", "FloatStorage"),
-    ("torch._utils", "_rebuild_tensor_v2"),
-}
+_NAMES = re.compile(r"torch\.FloatStorage|torch\._utils\._rebuild_tensor_v2")
 
 
-class _Checkpoint(Machine):
-    def _is_data(self, module: str, name: str) -> bool:
-        return (module, name) in _NAMES
+class _Unpickler(Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        ordered = (module, name) == ("collections", "OrderedDict")
+        return OrderedDict if ordered else super().find_class(module, name)
 
-    def _call(self, name: str, arguments: tuple[Any, ...]) -> object:
-        return {} if (name, arguments) == ("OrderedDict", ()) else Call(name, arguments)
-
-    def _step(self, name: str, argument: Any) -> None:
-        # The only state is a dict's notes, and a storage's description stands for the storage.
-        if name == "BUILD":
-            self._stack.pop()
-        elif name != "BINPERSID":
-            super()._step(name, argument)
+    def persistent_load(self, description: object) -> object:
+        return description
 
 
 def read_tensors(content: bytes, section: str) -> dict[str, NDArray[np.float32]]:
-    """The contiguous float32 tensors under one key of the checkpoint."""
-    machine = _Checkpoint(content)
+    """The contiguous float32 tensors under one key, of a file whose hash has been checked."""
+    file = io.BytesIO(content)
     try:
-        *_, checkpoint, names = [machine.load() for _ in range(5)]
+        *_, checkpoint, names = [_Unpickler(file, _NAMES).load() for _ in range(5)]
         storages = {}
         for name in names:
-            size = 4 * int.from_bytes(machine.file.read(8), "little")
-            data = machine.file.read(size)
+            size = 4 * int.from_bytes(file.read(8), "little")
+            data = file.read(size)
             if not isinstance(name, str) or len(data) < size:
                 raise ValueError
             storages[name] = np.frombuffer(data, "<f4")
         return {key: _tensor(call, storages) for key, call in checkpoint[section].items()}
     except Fault as fault:
         raise ModelError(f"the checkpoint {fault.problem}") from None
-    except MISFITS:
+    except (MemoryError, *MISFITS):
         raise ModelError("the checkpoint is damaged, or not one of float32 tensors") from None
 
 

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._extras import require
+from .._common.extras import require
 from . import dlib_network
-from .cache import cache_folder, store
 from .face_quality import check_quality
 from .faces import Detector, Face, Pixels, find_face
+from .kept import cache_folder, store
 from .model import Model, Options
 from .weights import Package, WeightsFile
 
@@ -106,12 +106,12 @@ MODEL = Model(
     name="dlib",
     dim=dlib_network.DIM,
     metric="cosine",
-    # Bounds for 1:1, near 0.91, name a stranger in about half the searches of 100 people.
-    bound=0.95,
+    # Thresholds for 1:1, near 0.91, name a stranger in about half the searches of 100 people.
+    threshold=0.95,
     medium="image",
     load=DlibFaces,
     # LFW's are from 1.19 to 1.70 long. The least admits vectors that were normalised.
     min_norm=0.99,
     max_norm=2.0,
-    other_bounds=(("euclidean", 0.6),),
+    other_thresholds=(("euclidean", 0.6),),
 )

@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 
 from .._text import printable
 from ..errors import SampleError
-from .face_crop import arcface_crop
-from .faces import Pixels
+from .faces import Pixels, arcface_crop
 
 # In the photo's pixels.
 _LEAST_EYE_DISTANCE = 18

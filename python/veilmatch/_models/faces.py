@@ -1,4 +1,4 @@
-"""Finding the one face in a photo, at any size and any way up, with any detector."""
+"""Finding the one face in a photo, at any size and any way up, and cutting it out."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from .._common.extras import require
 from .._text import printable
 from ..errors import SampleError
 from .images import read_image, resized
@@ -20,6 +21,10 @@ _PORTRAIT_SIDE = 224
 _PORTRAIT_BORDER = 30
 # As stored first, so that it wins a tie.
 _QUARTERS = (0, 2, 1, 3)
+
+# The eyes of ArcFace's template for 112 x 112 pixels. Its nose is the tip, and dlib marks the
+# base, which dlib's own mean face puts 0.77 of the eyes' distance below them.
+TEMPLATE = np.array([(38.2946, 51.6963), (73.5318, 51.5014), (56.0, 78.8)])
 
 
 @dataclass(frozen=True)
@@ -79,6 +84,23 @@ def find_face(path: str, detector: Detector, *, largest: bool) -> tuple[Pixels, 
             "largest with --largest-face (largest_face=True in Python)"
         )
     return seen.photo, max(seen.faces, key=lambda face: float(np.prod(face[1] - face[0])))
+
+
+def arcface_crop(photo: Pixels, landmarks: NDArray[np.float64], width: int, height: int) -> Pixels:
+    """Turns, scales and moves the photo to bring the landmarks nearest to the template's."""
+    pillow = require("PIL.Image", "face")
+    # Pillow counts from a pixel's corner and the landmarks from its centre. As complex numbers,
+    # the map from the crop back to the photo is a straight line.
+    template = (TEMPLATE + 0.5 - 56) * height / 112 + (width / 2, height / 2)
+    slope, offset = np.polyfit((landmarks + 0.5) @ (1, 1j), template @ (1, 1j), 1)
+    turn, shift = 1 / slope, -offset / slope
+    image = pillow.fromarray(photo)
+    # Sampling a large face at only a few points would alias.
+    if (factor := int(abs(turn))) > 1:
+        image, turn, shift = image.reduce(factor), turn / factor, shift / factor
+    matrix = (turn.real, -turn.imag, shift.real, turn.imag, turn.real, shift.imag)
+    affine, bilinear = pillow.Transform.AFFINE, pillow.Resampling.BILINEAR
+    return np.array(image.transform((width, height), affine, matrix, bilinear))
 
 
 def _search(path: str, detector: Detector) -> _Sighting | None:

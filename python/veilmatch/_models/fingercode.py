@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from .._extras import require
+from .._common.extras import require
 from .._text import printable
 from ..errors import SampleError
 from .fingercode_ridges import CELL, DIRECTIONS, Map, find_core, find_ridges
@@ -122,10 +122,11 @@ MODEL = Model(
     name="fingercode",
     dim=_BANDS * _SECTORS * _FILTERS,
     metric="cosine",
-    bound=0.88,
+    threshold=0.88,
     medium="image",
     load=_FingerCode,
-    other_bounds=(("euclidean", 0.49),),
+    other_thresholds=(("euclidean", 0.49),),
     min_norm=0.99,
     max_norm=1.0,
+    templates_per_sample=len(TURNS),
 )

@@ -8,11 +8,11 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from .._extras import require
+from .._common.extras import require
 from .bandwidth import RATE
 from .model import Model, Options
+from .onnx_network import open_session
 from .own_voice import mean_direction
-from .sessions import open_session
 from .speech import read_speech, require_libraries
 from .weights import Package, WeightsFile
 
@@ -126,8 +126,10 @@ def _network(tensors: dict[str, NDArray[np.float32]]) -> bytes:
     return bytes(model.SerializeToString())
 
 
-# The bounds hold false matches to 1 in 1,000 without centring; see data/rates.json.
-MODEL = Model(name="ge2e", dim=_DIM, metric="cosine", bound=0.825, medium="audio", load=_Encoder)
+# The thresholds hold false matches to 1 in 1,000 without centring; see data/rates.json.
+MODEL = Model(
+    name="ge2e", dim=_DIM, metric="cosine", threshold=0.825, medium="audio", load=_Encoder
+)
 TELEPHONE_MODEL = replace(
-    MODEL, name="ge2e-telephone", bound=0.93, load=partial(_Encoder, telephone=True)
+    MODEL, name="ge2e-telephone", threshold=0.93, load=partial(_Encoder, telephone=True)
 )

@@ -1,6 +1,5 @@
 """Reading a photo as upright 8-bit pixels, whatever its format and however it was saved."""
 
-import re
 import struct
 import warnings
 from collections.abc import Iterator
@@ -10,30 +9,17 @@ from typing import IO, TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from .._extras import require
+from .._common.extras import require
+from .._sources.files import HEAD_BYTES, open_file
+from .._sources.media import image_format
 from .._text import printable
 from ..errors import Error, LimitError, SourceError
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-SUFFIXES = (
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".heic", ".heif", ".hif"),
-    *(".tif", ".tiff", ".pgm", ".ppm", ".pnm", ".bmp"),
-)
 MAX_PIXELS = 120_000_000
 
-# By Pillow's names. They are strict enough that no table of text starts the same way.
-_SIGNATURES = {
-    "JPEG": rb"\xff\xd8\xff",
-    "PNG": rb"\x89PNG\r\n\x1a\n",
-    "WEBP": rb"RIFF....WEBP",
-    "HEIF": rb"....ftyp(hei[cxms]|hev[cxms]|mif1|msf1)",
-    "TIFF": rb"II[*+]\0|MM\0[*+]",
-    "PPM": rb"P[2356](\s|#[^\r\n]*[\r\n])+(\d+(\s|#[^\r\n]*[\r\n])+){2}\d+\s",
-    "BMP": rb"BM.{12}[\x0c\x28\x34\x38\x40\x6c\x7c]\0\0\0",
-}
-_HEAD_BYTES = 4096
 # By EXIF's orientation.
 _TURNS = {
     2: "FLIP_LEFT_RIGHT",
@@ -46,19 +32,11 @@ _TURNS = {
 }
 
 
-def is_image(head: bytes) -> bool:
-    """Whether a file that starts with these bytes is an image that can be read."""
-    return _format(head) is not None
-
-
 def read_image(path: str, *, grey: bool = False, longest: int | None = None) -> NDArray[np.uint8]:
     """Upright pixels: (height, width, 3) RGB, or (height, width) if `grey`.
 
     A larger image is reduced until its longer side is `longest`.
     """
-    # `_sources` imports this module to tell images from other files.
-    from .._sources.source import open_file
-
     pillow = require("PIL.Image", "face")
     mode = "L" if grey else "RGB"
     with open_file(path) as file, _decoding(path):
@@ -84,11 +62,6 @@ def resized(pixels: NDArray[np.uint8], width: int, height: int) -> NDArray[np.ui
     return np.array(pillow.fromarray(pixels).resize((width, height), pillow.Resampling.BILINEAR))
 
 
-def _format(head: bytes) -> str | None:
-    matching = (name for name, start in _SIGNATURES.items() if re.match(start, head, re.DOTALL))
-    return next(matching, None)
-
-
 @contextmanager
 def _decoding(path: str) -> Iterator[None]:
     pillow = require("PIL.Image", "face")
@@ -112,8 +85,8 @@ def _decoding(path: str) -> Iterator[None]:
 
 def _open(path: str, file: IO[bytes]) -> "Image":
     """Reads no more than the header."""
-    head = file.read(_HEAD_BYTES)
-    format = _format(head)
+    head = file.read(HEAD_BYTES)
+    format = image_format(head)
     if format is None:
         problem = "is not a JPEG, PNG, WebP, HEIC, TIFF, PGM or BMP image" if head else "is empty"
         raise SourceError(f"{printable(path)}: {problem}")

@@ -1,4 +1,4 @@
-"""A user's own model files, known by their hash and kept so that a path is typed only once."""
+"""The cache of model files. A user's own is kept by its hash, so that a path is typed once."""
 
 import hashlib
 import os
@@ -7,15 +7,30 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from .._sources.source import file_size, open_file
+from .._common.files import written_whole
+from .._sources.files import file_size, open_file
 from .._text import printable
 from ..errors import LimitError, ModelError, SourceError
-from .cache import cache_folder, store
 from .weights import FOLDER_VARIABLE
 
 HASH_DIGITS = 16
 # An ONNX file cannot be larger.
 _MAX_BYTES = 2**31
+
+
+def cache_folder() -> Path | None:
+    with suppress(RuntimeError):  # There may be no home folder.
+        cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+        return Path(cache, "veilmatch", "models")
+    return None
+
+
+def store(path: Path, write: Callable[[Path], object]) -> None:
+    """The cache only saves effort, so failing to write it is no error."""
+    with suppress(OSError):
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with written_whole(path) as scratch:
+            write(scratch)
 
 
 def read_file(path: str) -> bytes:

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, Protocol, TypeAlias
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-Medium: TypeAlias = Literal["image", "audio"]
+from .._sources.source import Medium
 
 
 @dataclass(frozen=True)
@@ -36,15 +36,15 @@ class Model:
     name: str
     dim: int
     metric: str
-    #: The default bound, in the metric's own direction, if there is one.
-    bound: float | None
+    #: The default, in the metric's own direction, if there is one.
+    threshold: float | None
     #: What it reads. None for a model that runs elsewhere, whose embeddings users bring.
     medium: Medium | None = None
     #: Imports the libraries and finds the weights, or raises a `ModelError` with the remedy. It is
     #: sent to workers, so it must be picklable.
     load: Callable[[Options], Extractor] | None = None
-    #: The usual bound under other metrics than its own.
-    other_bounds: tuple[tuple[str, float], ...] = ()
+    #: The usual threshold under other metrics than its own.
+    other_thresholds: tuple[tuple[str, float], ...] = ()
     #: No template is shorter or longer than these, if that is known.
     min_norm: float | None = None
     max_norm: float | None = None

@@ -9,13 +9,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from .._extras import require
+from .._common.extras import require
 from .._text import printable, quoted
 from ..errors import ModelError
 from . import eigenfaces, own_face, own_voice
 from .kept import HASH_DIGITS, Kept, hash_of, read_file
 from .model import Extractor, Model, Options
-from .sessions import open_session
+from .onnx_network import open_session
 
 _SUFFIX = ".onnx"
 _RECORDED = re.compile(rf"onnx:([0-9a-f]{{{HASH_DIGITS}}}),dim=([1-9][0-9]{{0,8}})(,.*)?")
@@ -71,7 +71,7 @@ def _load(kept: Kept, settings: dict[str, str], options: Options) -> Extractor:
     name = printable(kept.seen_at or f"onnx:{kept.hash}")
     session = _open(kept.contents(options.weights), name)
     if settings:
-        return own_face.extractor(session, name, settings, options)
+        return own_face.FaceExtractor(session, name, settings, options)
     return own_voice.extractor(session, name)
 
 

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from .._text import printable, quoted
 from ..errors import ModelError, SampleError
 from .dlib_faces import LANDMARKS, FaceFinder
-from .face_crop import arcface_crop
-from .faces import Pixels
+from .faces import Pixels, arcface_crop
 from .images import read_image, resized
-from .model import Extractor, Options
+from .model import Options
+from .onnx_network import FLOATS, OnnxNetwork
 
 _SCALINGS: dict[str, Callable[[NDArray[np.float64]], NDArray[np.float64]]] = {
     "-1..1": lambda rgb: rgb / 127.5 - 1,
@@ -30,12 +30,6 @@ _CHOICES = {
     "pixels": tuple(_SCALINGS),
 }
 _SIDES = range(16, 1025)
-_TYPES = {
-    "tensor(float)": np.float32,
-    "tensor(float16)": np.float16,
-    "tensor(double)": np.float64,
-    "tensor(uint8)": np.uint8,
-}
 
 
 def describe(session: Any, name: str, stated: Mapping[str, str]) -> tuple[int, dict[str, str]]:
@@ -45,21 +39,12 @@ def describe(session: Any, name: str, stated: Mapping[str, str]) -> tuple[int, d
     return network.embed(grey).shape[1], network.settings
 
 
-def extractor(session: Any, name: str, stated: Mapping[str, str], options: Options) -> Extractor:
-    return _Photos(_Network(session, name, stated), options)
-
-
-class _Network:
+class _Network(OnnxNetwork):
     def __init__(self, session: Any, name: str, stated: Mapping[str, str]) -> None:
-        inputs = session.get_inputs()
-        if len(inputs) != 1 or inputs[0].type not in _TYPES:
-            found = printable(", ".join(f"{entry.name} as {entry.type}" for entry in inputs))
-            raise ModelError(f"{name}: takes {found}; export it with one input of floats or bytes")
-        self._session, self._name, self._input = session, name, inputs[0]
-        self._dtype = _TYPES[self._input.type]
+        super().__init__(session, name, FLOATS | {"tensor(uint8)": np.uint8}, "floats or bytes")
         self.settings = _settings(name, stated, takes_bytes=self._dtype is np.uint8)
 
-        sizes = [size if isinstance(size, int) and size > 0 else None for size in self._input.shape]
+        sizes = self._sizes
         if len(sizes) != 4 or sizes[0] not in (None, 1) or not {sizes[1], sizes[3]} & {1, 3}:
             raise ModelError(
                 f"{name}: its input has shape {printable(str(self._input.shape))}; a face network "
@@ -79,14 +64,7 @@ class _Network:
             values = values[..., ::-1]
         if self._channels_first:
             values = values.transpose(2, 0, 1)
-        batch = np.array(values, self._dtype, order="C", ndmin=4)
-        try:
-            output = np.asarray(self._session.run(None, {self._input.name: batch})[0], np.float32)
-        # onnxruntime's errors share no base of their own.
-        except Exception as cause:
-            raise ModelError(
-                f"{self._name}: fails on an input of shape {batch.shape}: {printable(str(cause))}"
-            ) from cause
+        output = self._run(values)
         if output.squeeze().ndim != 1:
             raise ModelError(
                 f"{self._name}: its first output has shape {output.shape}; "
@@ -131,10 +109,12 @@ def _settings(name: str, stated: Mapping[str, str], *, takes_bytes: bool) -> dic
     return {key: values[0] for key, values in choices.items()} | dict(stated)
 
 
-class _Photos:
-    def __init__(self, network: _Network, options: Options) -> None:
-        self._network = network
-        self._align = network.settings["align"]
+class FaceExtractor:
+    def __init__(
+        self, session: Any, name: str, stated: Mapping[str, str], options: Options
+    ) -> None:
+        self._network = _Network(session, name, stated)
+        self._align = self._network.settings["align"]
         # The user's weights are the network, and may or may not hold dlib's landmarks too.
         if options.weights and not Path(options.weights, LANDMARKS.name).is_file():
             options = replace(options, weights=None)

@@ -6,18 +6,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._extras import require
+from .._common.extras import require
 from .._text import printable
 from ..errors import ModelError, SampleError
 from .bandwidth import RATE
 from .model import Extractor
+from .onnx_network import FLOATS, OnnxNetwork
 from .speech import read_speech, require_libraries
 
 #: An axis of such a fixed length holds mel bands.
 _BANDS = range(20, 129)
 #: A ResNet's memory grows with the length of its input, so it gets a minute at most.
 _LONGEST_PIECE = 60 * RATE
-_TYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16, "tensor(double)": np.float64}
 _IF_NARROW = (
     "use the model ge2e-telephone, or a network of your own that was saved after "
     "onnx.helper.set_model_props(network, {'band': 'telephone'})"
@@ -64,7 +64,6 @@ def fbank(samples: NDArray[np.float32], bands: int) -> NDArray[np.float32]:
 
 @dataclass(frozen=True)
 class _Layout:
-    rank: int
     #: The frames or samples that the network takes, if that is fixed.
     length: int | None
     #: None for a waveform.
@@ -72,18 +71,17 @@ class _Layout:
     bands_first: bool = False
 
 
-def _layout(shape: list[Any], name: str) -> _Layout:
-    sizes = [size if isinstance(size, int) and size > 0 else None for size in shape]
+def _layout(sizes: list[int | None], shape: list[Any], name: str) -> _Layout:
     rank = len(sizes)
     if 1 <= rank <= 3 and (rank < 3 or sizes[0] in (None, 1)):
         first, last = [1, *sizes][-2:]
         if last in _BANDS and (first is None or first > (last or 0)):
-            return _Layout(rank, first, last)
+            return _Layout(first, last)
         if first in _BANDS and (last is None or last > (first or 0)):
-            return _Layout(rank, last, first, bands_first=True)
+            return _Layout(last, first, bands_first=True)
         one_channel = first == 1 or (first is None and rank == 2)
         if one_channel and (last is None or last >= RATE // 2):
-            return _Layout(rank, last)
+            return _Layout(last)
     raise ModelError(
         f"{name}: its input has shape {printable(str(shape))}; a speaker network must take "
         "(1, frames, bands) or (1, bands, frames) with a fixed number of bands from "
@@ -102,16 +100,10 @@ def _embedding_output(session: Any, name: str) -> str:
     return named[0]
 
 
-class _Network:
+class _Network(OnnxNetwork):
     def __init__(self, session: Any, name: str) -> None:
-        inputs = session.get_inputs()
-        if len(inputs) != 1 or inputs[0].type not in _TYPES:
-            found = printable(", ".join(f"{entry.name} as {entry.type}" for entry in inputs))
-            raise ModelError(f"{name}: takes {found}; export it with one input of floats")
-        self._session = session
-        self._name = name
-        self._input = inputs[0]
-        self._layout = _layout(self._input.shape, name)
+        super().__init__(session, name, FLOATS, "floats")
+        self._layout = _layout(self._sizes, self._input.shape, name)
         self._output = _embedding_output(session, name)
         # In the file, so that its hash keeps the two bands' templates apart.
         self._telephone = session.get_modelmeta().custom_metadata_map.get("band") == "telephone"
@@ -134,22 +126,13 @@ class _Network:
         else:
             starts = np.linspace(0, len(signal) - length, -(-len(signal) // length), dtype=int)
             pieces = [signal[start : start + length] for start in starts]
-        return np.stack([self._run(piece) for piece in pieces])
+        return np.stack([self._embed_piece(piece) for piece in pieces])
 
-    def _run(self, piece: NDArray[np.float32]) -> NDArray[np.float32]:
-        piece = piece.T if self._layout.bands_first else piece
-        batch = np.array(piece, _TYPES[self._input.type], order="C", ndmin=self._layout.rank)
-        try:
-            (output,) = self._session.run([self._output], {self._input.name: batch})
-        # onnxruntime's errors share no base of their own.
-        except Exception as cause:
-            raise ModelError(
-                f"{self._name}: fails on an input of shape {batch.shape}: {printable(str(cause))}"
-            ) from cause
-        embedding = np.asarray(output, np.float32).squeeze()
+    def _embed_piece(self, piece: NDArray[np.float32]) -> NDArray[np.float32]:
+        output = self._run(piece.T if self._layout.bands_first else piece, self._output)
+        embedding = output.squeeze()
         if embedding.ndim != 1:
             raise ModelError(
-                f"{self._name}: gives shape {np.shape(output)}; it must give one vector "
-                "for a recording"
+                f"{self._name}: gives shape {output.shape}; it must give one vector for a recording"
             )
         return embedding

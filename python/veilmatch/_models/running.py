@@ -1,19 +1,16 @@
 """Running a model in this process, which is either the user's own or one of its workers."""
 
 import os
-import pickle
-import sys
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from pathlib import Path
 from typing import Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .._common.children import working_directory
 from .._text import printable
 from ..errors import Error, ModelError, SampleError
 from .model import Extractor, Model, Options
@@ -32,28 +29,17 @@ class Job:
     options: Options
     #: As the user's environment is now, which may not be as it was when a worker started.
     weights_folder: str
-    directory: str = field(compare=False)
     load: Callable[[Options], Extractor] = field(compare=False)
     enrolling: bool = field(compare=False)
 
     @classmethod
     def of(cls, model: Model, options: Options, enrolling: bool) -> Self:
         assert model.load
-        try:
-            directory = Path.cwd()
-        except OSError:
-            directory = Path(os.sep)
+        directory = working_directory()
         if options.weights:
             options = replace(options, weights=str(directory / options.weights))
         folder = os.environ.get(FOLDER_VARIABLE, "")
-        return cls(
-            model.name,
-            options,
-            folder and str(directory / folder),
-            str(directory),
-            model.load,
-            enrolling,
-        )
+        return cls(model.name, options, folder and str(directory / folder), model.load, enrolling)
 
 
 def run(job: Job, path: str) -> Outcome:
@@ -94,28 +80,7 @@ _lock = threading.Lock()
 os.register_at_fork(after_in_child=_new_lock)
 
 
-def serve() -> None:
-    """A worker's life. A job is answered with None or its error, and a path with its outcome."""
-    replies = os.fdopen(os.dup(1), "wb")
-    # Whatever a library prints must reach neither the replies nor the user's results.
-    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-    with suppress(EOFError, BrokenPipeError), replies:
-        while True:
-            request = pickle.load(sys.stdin.buffer)
-            if isinstance(request, Job):
-                job, reply = request, _prepare(request)
-            else:
-                reply = run(job, request)
-            replies.write(pickle.dumps(reply))
-            replies.flush()
-
-
-def _prepare(job: Job) -> Outcome | None:
-    with suppress(OSError):
-        os.chdir(job.directory)
+def prepare(job: Job) -> None:
+    """Loads the model in a worker."""
     os.environ[FOLDER_VARIABLE] = job.weights_folder
-    try:
-        _loaded(job)
-    except Error as error:
-        return error
-    return None
+    _loaded(job)

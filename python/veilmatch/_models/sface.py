@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from .._extras import require
+from .._common.extras import require
 from .face_quality import check_quality
 from .faces import Detector, Face, Pixels, find_face
 from .model import Model, Options

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from .._extras import require
+from .._common.extras import require
 from .._text import printable
 from ..errors import SampleError
 from .audio import MIN_SECONDS, read_audio

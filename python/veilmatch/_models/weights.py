@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
-from .._extras import pip_install, require
+from .._common.extras import pip_install, require
 from .._text import printable
 from ..errors import ModelError
 
@@ -62,7 +62,8 @@ class WeightsFile:
         return path
 
     def _is_genuine(self, path: Path) -> bool:
-        return self.sha256 is None or digest(path) == self.sha256
+        with path.open("rb") as file:
+            return self.sha256 in (None, hashlib.file_digest(file, "sha256").hexdigest())
 
     def _in_chosen(self, chosen: Path) -> Path:
         if chosen.is_file():
@@ -107,8 +108,3 @@ class WeightsFile:
                 f"name a folder that holds it with --weights or {FOLDER_VARIABLE}. To fill one "
                 f"where the Hugging Face hub can be reached, run: {command}"
             ) from cause
-
-
-def digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

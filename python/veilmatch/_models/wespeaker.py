@@ -2,8 +2,8 @@
 
 from .._text import printable
 from .model import Extractor, Model, Options
+from .onnx_network import open_session
 from .own_voice import extractor
-from .sessions import open_session
 from .weights import Hub, WeightsFile
 
 WEIGHTS = WeightsFile(
@@ -19,5 +19,5 @@ def _load(options: Options) -> Extractor:
     return extractor(open_session(path.read_bytes(), "voice"), printable(str(path)))
 
 
-# The bound is not measured; docs/guide/voices.md says where it comes from.
-MODEL = Model(name="wespeaker", dim=256, metric="cosine", bound=0.5, medium="audio", load=_load)
+# The threshold is not measured; docs/guide/voices.md says where it comes from.
+MODEL = Model(name="wespeaker", dim=256, metric="cosine", threshold=0.5, medium="audio", load=_load)

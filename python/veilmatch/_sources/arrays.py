@@ -10,21 +10,16 @@ from ..errors import Error, TemplateError
 from .source import Source, table_shape, table_source
 
 
-def _as_array(value: object, name: str, error: type[Error]) -> NDArray[Any]:
-    """`value` as a plain array, without a copy where it is one already."""
+def open_array(
+    value: object, name: str, dim: int | None, error: type[Error] = TemplateError
+) -> Source:
     parts = value if isinstance(value, list | tuple) else [value]
     if any(issubclass(kind, np.ma.MaskedArray) for kind in set(map(type, parts))):
         raise error(f"{name}: the mask of a masked array would be ignored; fill it in first")
     try:
-        return np.asarray(value)
+        array = np.asarray(value)
     except (OverflowError, RuntimeError, TypeError, ValueError) as cause:
         raise error(f"{name}: must be numbers, in rows of equal length ({cause})") from cause
-
-
-def open_array(
-    value: object, name: str, dim: int | None, error: type[Error] = TemplateError
-) -> Source:
-    array = _as_array(value, name, error)
     # An empty list has no width of its own.
     shape = (0, dim or 1) if array.shape == (0,) else array.shape
     count, width = table_shape(name, shape, array.dtype, error)

@@ -1,13 +1,16 @@
-"""Finding the files of input in a folder."""
+"""Finding the sources in an argument: an array, or files and the folders that hold them."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from .._common.arguments import optional_text, path_name
 from .._text import printable
 from ..errors import Error, LimitError, SourceError
+from .arrays import open_array
+from .files import read_failure
 from .formats import open_found, open_source
-from .source import Source, Unusable, read_failure
+from .source import Source, Templates, Unusable
 
 MAX_DEPTH = 32
 
@@ -15,7 +18,30 @@ MAX_DEPTH = 32
 _CLUTTER = {"__macosx", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"}
 
 
-def open_path(path: str, dim: int | None, id_column: str | None) -> list[Source | Unusable]:
+def open_sources(
+    value: Templates, name: str, dim: int | None, id_column: str | None = None
+) -> list[Source | Unusable]:
+    """The sources in an array, a path or a list of paths. Only the start of each file is read.
+
+    `name` is what messages call an array, and `dim` the width to expect of rows, if it is known.
+    """
+    id_column = optional_text(id_column, "id_column")
+    if not is_paths(value):
+        return [open_array(value, name, dim)]
+    paths = [path_name(part, SourceError) for part in _parts(value)]
+    return [source for path in paths for source in _open_path(path, dim, id_column)]
+
+
+def is_paths(value: object) -> bool:
+    parts = _parts(value)
+    return bool(parts) and all(isinstance(part, str | os.PathLike) for part in parts)
+
+
+def _parts(value: object) -> Sequence[object]:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _open_path(path: str, dim: int | None, id_column: str | None) -> list[Source | Unusable]:
     """The file at `path`, or the files under it in order of name."""
     found = list(_visit(path, dim, id_column, ancestors=()))
     if found:

@@ -1,18 +1,25 @@
 """Telling what a file holds, by its content. Its name only says what it claims to hold."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING
 
-from .._models import audio, images
-from .._models.model import Medium
 from .._text import printable
 from ..errors import Error, SourceError
-from . import npy, npz, unread
-from .batch import BadRecord, Batch
-from .source import HEAD_BYTES, NO_COLUMN, IdDoubt, Record, Source, open_file, size
+from . import npy, npz
+from .files import HEAD_BYTES, open_file
+from .media import (
+    NOUNS,
+    PHOTO_SUFFIXES,
+    RECORDING_SUFFIXES,
+    medium_claimed_by,
+    medium_of,
+    unread_by_content,
+    unread_by_suffix,
+)
+from .source import NO_COLUMN, BadRecord, Batch, IdDoubt, Record, Source, size
 
 if TYPE_CHECKING:
     from .readers import Read, Reader
@@ -22,25 +29,9 @@ _VAGUE_SUFFIXES = {".txt", ".text"}
 # A line of prose may parse as a few numbers. No model's embeddings are as short as that.
 _LEAST_PLAUSIBLE_WIDTH = 16
 _DEEPFACE_ARRAYS = {"identity", "embedding", "has_embedding"}
-
-
-@dataclass(frozen=True)
-class _Samples:
-    medium: Medium
-    noun: str
-    suffixes: tuple[str, ...]
-    recognises: Callable[[bytes], bool]
-
-
-_SAMPLES = (
-    _Samples("image", "a photo", tuple(images.SUFFIXES), images.is_image),
-    _Samples("audio", "a recording", tuple(audio.SUFFIXES), audio.is_audio),
-)
-NOUNS = {kind.medium: kind.noun for kind in _SAMPLES}
-
 _ARCHIVE_SUFFIXES = {".zip", ".tar", ".tgz", ".7z", ".rar"}
 _ARRAY_SUFFIXES = {".npy", ".npz"}
-_BINARY_SUFFIXES = _ARRAY_SUFFIXES.union(*(kind.suffixes for kind in _SAMPLES))
+_BINARY_SUFFIXES = {*_ARRAY_SUFFIXES, *PHOTO_SUFFIXES, *RECORDING_SUFFIXES}
 
 
 def open_source(path: str, dim: int | None, id_column: str | None = None) -> Source:
@@ -51,18 +42,18 @@ def open_source(path: str, dim: int | None, id_column: str | None = None) -> Sou
     if source := _by_content(path, head, dim, id_column, sure=suffix not in _BINARY_SUFFIXES):
         return source
 
-    kind = next((kind for kind in _SAMPLES if suffix in kind.suffixes), None)
+    medium = medium_claimed_by(path)
     if not head:
         problem = "is empty"
-    elif reason := unread.by_content(head) or unread.by_suffix(suffix):
+    elif reason := unread_by_content(head) or unread_by_suffix(suffix):
         return _bad_sample(path, reason)
-    elif kind:
-        problem = f"is not {kind.noun} in a known format, despite its name; export it again"
+    elif medium:
+        problem = f"is not {NOUNS[medium]} in a known format, despite its name; export it again"
     elif suffix in _ARRAY_SUFFIXES:
         problem = "is not a .npy or .npz file, despite its name; write it with numpy.save"
     else:
         problem = "is not embeddings, a photo or a recording in a known format"
-    if kind is None:
+    if medium is None:
         raise SourceError(f"{printable(path)}: {problem}")
     return _bad_sample(path, problem)
 
@@ -83,7 +74,7 @@ def open_found(path: str, dim: int | None, id_column: str | None) -> Source | No
     head = _head(path)
     if hidden:
         # A phone hides the photos that its owner has deleted, so they are not enrolled either.
-        if unread.by_content(head) or any(kind.recognises(head) for kind in _SAMPLES):
+        if unread_by_content(head) or medium_of(head):
             raise SourceError(
                 f"{printable(path)}: is a hidden photo or recording; rename it, or delete it"
             )
@@ -95,17 +86,13 @@ def open_found(path: str, dim: int | None, id_column: str | None) -> Source | No
     # Not as an .npz: office documents are zip archives too.
     if source := _by_content(path, head, dim, id_column, sure=False):
         return source
-    return _bad_sample(path, reason) if (reason := unread.by_content(head)) else None
-
-
-def is_photo_name(name: str) -> bool:
-    return _suffix(name) in images.SUFFIXES
+    return _bad_sample(path, reason) if (reason := unread_by_content(head)) else None
 
 
 def claims_input(path: str) -> bool:
     """Whether the name ends as that of some format does."""
     suffix = _suffix(path)
-    return bool(suffix in _BINARY_SUFFIXES or _claimed_by(suffix) or unread.by_suffix(suffix))
+    return bool(suffix in _BINARY_SUFFIXES or _claimed_by(suffix) or unread_by_suffix(suffix))
 
 
 def _by_content(
@@ -118,10 +105,9 @@ def _by_content(
     claimed = _claimed_by(_suffix(path))
     # A table may start as a sample does: with the id "P5", or with UTF-16's mark.
     if not (reader and claimed):
-        for kind in _SAMPLES:
-            if kind.recognises(head):
-                return Source(path, [].__iter__, 1, medium=kind.medium, named_by_stem=True)
-        if unread.by_content(head):
+        if medium := medium_of(head):
+            return Source(path, [].__iter__, 1, medium=medium, named_by_stem=True)
+        if unread_by_content(head):
             return None
     # The reader that the name suggests can best say what is wrong with the file.
     reader = reader or (claimed if sure and head else None)
@@ -179,9 +165,7 @@ def _open_records(reader: "Read", path: str, dim: int | None, id_column: str | N
         count = seen
     if count == 0:
         raise SourceError(f"{printable(path)}: holds no embeddings")
-    if not batches:
-        return Source(path, read, count, has_ids=has_ids, named_by_stem=True)
-    width, model = batches[0].rows.shape[1], batches[0].model
+    width, model = (batches[0].rows.shape[1], batches[0].model) if batches else (None, None)
     return Source(path, read, count, width, has_ids, model=model, named_by_stem=True)
 
 

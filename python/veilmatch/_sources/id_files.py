@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from .._text import byte_size, printable
 from ..errors import LimitError, SourceError
 from . import npy
-from .source import CHUNK_BYTES, MAX_CHUNK_ROWS, encoding_of, file_size, open_file
+from .files import encoding_of, file_size, open_file
+from .source import CHUNK_BYTES, MAX_CHUNK_ROWS
 
 MAX_FILE_BYTES = 10**9
 MAX_STORED_ID_BYTES = 1 << 16

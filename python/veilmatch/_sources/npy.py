@@ -1,32 +1,25 @@
 """NumPy's .npy format, streamed.
 
 `np.load` would hold a whole file in memory, or map it and let it fill the resident set, and it
-trusts the lengths in a header. See `numpy.lib.format` for the layout.
+trusts the lengths in a header.
 """
 
+import io
 import math
-import re
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import IO, Any, TypeAlias
+from typing import IO, Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .._text import printable
 from ..errors import LimitError, SourceError
-from .source import (
-    MAX_DIM,
-    TOO_WIDE,
-    Source,
-    changed,
-    file_size,
-    open_file,
-    table_shape,
-    table_source,
-)
+from .files import changed, file_error, file_size, open_file
+from .source import MAX_DIM, TOO_WIDE, Source, table_shape, table_source
 
 MAGIC = b"\x93NUMPY"
 MAX_HEADER_BYTES = 10_000
@@ -36,19 +29,15 @@ MAX_HEADER_BYTES = 10_000
 _CHUNKS_IN_BLOCK = 8
 
 _LENGTH_BYTES = {b"\1\0": 2, b"\2\0": 4, b"\3\0": 4}
-_DESCR = re.compile(r"""['"]descr['"]\s*:\s*(?:['"]([<>|=]?[A-Za-z]\d{0,9})['"])?""")
-_ORDER = re.compile(r"""['"]fortran_order['"]\s*:\s*(True|False)""")
-_SHAPE = re.compile(r"""['"]shape['"]\s*:\s*\(((?:\s*\d{1,19}L?\s*(?:,|(?=\))))*)\s*\)""")
 
 # Opens the bytes of one array, in a file or in an archive, and gives their length.
 Opener: TypeAlias = Callable[[], AbstractContextManager[tuple[IO[bytes], int]]]
 
 
-@dataclass(frozen=True)
-class Header:
+class Header(NamedTuple):
     shape: tuple[int, ...]
-    dtype: np.dtype[Any]
     fortran_order: bool
+    dtype: np.dtype[Any]
 
 
 class StoredArray:
@@ -67,7 +56,7 @@ class StoredArray:
     def table_shape(self) -> tuple[int, int]:
         count, width = table_shape(self.name, self.header.shape, self.header.dtype, SourceError)
         if count == 0 or width == 0:
-            raise self._error(f"is empty: it has shape {self.header.shape}")
+            raise file_error(self.name, f"is empty: it has shape {self.header.shape}")
         return count, width
 
     def read(self, count: int, width: int, step: int) -> Iterator[NDArray[Any]]:
@@ -106,51 +95,56 @@ class StoredArray:
     def _read_exactly(self, stream: IO[bytes], size: int) -> bytes:
         data = stream.read(size)
         if len(data) < size:
-            raise self._error("is truncated; copy or export it again")
+            raise file_error(self.name, "is truncated; copy or export it again")
         return data
 
     def _read_header(self, stream: IO[bytes], size: int) -> Header:
         if stream.read(len(MAGIC)) != MAGIC:
-            raise self._error("is not a NumPy array; write it with numpy.save")
+            raise file_error(self.name, "is not a NumPy array; write it with numpy.save")
         length_bytes = _LENGTH_BYTES.get(self._read_exactly(stream, 2))
         if length_bytes is None:
-            raise self._error("is in an unknown version of the .npy format; export it again")
+            raise file_error(
+                self.name, "is in an unknown version of the .npy format; export it again"
+            )
         length = int.from_bytes(self._read_exactly(stream, length_bytes), "little")
         if length > MAX_HEADER_BYTES:
-            raise self._error(f"claims a header of more than {MAX_HEADER_BYTES:,} bytes")
-        header = self._parse_header(self._read_exactly(stream, length).decode("latin-1"))
+            raise file_error(self.name, f"claims a header of more than {MAX_HEADER_BYTES:,} bytes")
+        header = self._parse_header(self._read_exactly(stream, length))
 
         promised = math.prod(header.shape) * header.dtype.itemsize
         present = size - stream.tell()
         if present < promised:
-            raise self._error(f"is truncated: too short for shape {header.shape}; copy it again")
+            raise file_error(
+                self.name, f"is truncated: too short for shape {header.shape}; copy it again"
+            )
         if present > promised:
-            raise self._error("has bytes after the end of its array; save one array in each file")
+            raise file_error(
+                self.name, "has bytes after the end of its array; save one array in each file"
+            )
         return header
 
-    def _parse_header(self, text: str) -> Header:
-        descr, order, shape = (field.search(text) for field in (_DESCR, _ORDER, _SHAPE))
-        if not (descr and order and shape):
-            raise self._error("has a damaged header; copy or export it again")
-        kind = (descr[1] or "").lstrip("<>|=")[:1]
-        if kind == "O":
-            raise self._error(
-                "holds Python objects, which need pickle and could run code; "
-                "save an array of plain numbers or text instead"
-            )
-        unsupported = self._error("holds neither plain numbers nor text; convert it with astype")
-        if kind not in set("biufcSU"):
-            raise unsupported
+    def _parse_header(self, text: bytes) -> Header:
+        # The versions differ only in the size of the length, and in how fields' names are encoded.
+        framed = io.BytesIO(len(text).to_bytes(4, "little") + text)
         try:
-            dtype = np.dtype(descr[1])
-        except (TypeError, ValueError):
-            raise unsupported from None
-        if dtype.itemsize <= 0:
-            raise unsupported
-        return Header(tuple(map(int, re.findall(r"\d+", shape[1]))), dtype, order[1] == "True")
-
-    def _error(self, problem: str) -> SourceError:
-        return SourceError(f"{printable(self.name)}: {problem}")
+            with warnings.catch_warnings(action="ignore"):
+                header = Header(*np.lib.format.read_array_header_2_0(framed))
+            if min(header.shape, default=0) < 0 or bool in map(type, header.shape):
+                raise ValueError(header.shape)
+        # It raises whatever Python's parser does.
+        except Exception as cause:
+            raise file_error(self.name, "has a damaged header; copy or export it again") from cause
+        if header.dtype.kind == "O":
+            raise file_error(
+                self.name,
+                "holds Python objects, which need pickle and could run code; "
+                "save an array of plain numbers or text instead",
+            )
+        if header.dtype.kind not in "biufcSU" or header.dtype.itemsize <= 0:
+            raise file_error(
+                self.name, "holds neither plain numbers nor text; convert it with astype"
+            )
+        return header
 
 
 @contextmanager

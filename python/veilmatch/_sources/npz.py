@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 
 from .._text import printable, quoted
 from ..errors import Error, SourceError
+from .files import changed, open_file
 from .npy import StoredArray
-from .source import CHUNK_BYTES, changed, open_file
+from .source import CHUNK_BYTES
 
 # An archive with members, and an empty one.
 MAGICS = (b"PK\3\4", b"PK\5\6")

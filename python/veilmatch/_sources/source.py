@@ -1,41 +1,66 @@
 """A description of some records, and a way to stream them."""
 
-import codecs
 import math
-import os
-import stat
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path
-from typing import IO, Any, TypeAlias
+from typing import Any, Literal, TypeAlias, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from .._models.model import Medium
+from .._common.arguments import PathName
 from .._text import printable
 from ..errors import Error, SourceError
-from .batch import BadRecord, Batch
 
+Templates: TypeAlias = ArrayLike | PathName | Sequence[PathName]
 # As the core takes them: two-dimensional, C-contiguous, aligned, in native byte order.
 Rows: TypeAlias = NDArray[np.float32] | NDArray[np.float64]
-Record: TypeAlias = Batch | BadRecord
+Medium: TypeAlias = Literal["image", "audio"]
 
 CHUNK_BYTES = 8 << 20
 MAX_CHUNK_ROWS = 65_536
-#: How much of a file tells its format.
-HEAD_BYTES = 4096
 #: The widest gallery.
 MAX_DIM = 65_536
 TOO_WIDE = f"a vector may have at most {MAX_DIM:,} entries; save one vector in each record"
 #: As `id_column`: whatever a file holds, take no ids from it.
 NO_COLUMN = "none"
+#: What `veilmatch embed` writes.
+OWN_FIELDS = ("id", "file", "model", "embedding")
 
 
 class IdDoubt(SourceError):
     """It is not plain which of a file's columns holds the ids."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Neighbouring records that were read whole: a few megabytes at most."""
+
+    #: Shape (records, width), of any real type.
+    rows: NDArray[Any]
+    #: One for each row, exactly as typed, or None if the file has no ids.
+    ids: list[str] | None
+    #: Where each row is in its file, counted in `unit`s.
+    places: Sequence[int]
+    #: Such as "line", "record" or "row".
+    unit: str
+    #: The model that the file says made these rows, if it says.
+    model: str | None = None
+
+
+@dataclass(frozen=True)
+class BadRecord:
+    """One record that gave no row. It keeps its place in line, so that the rest can go on."""
+
+    #: Its message names the file and the place.
+    error: Error
+    place: int
+    id: str | None = None
+
+
+#: What a reader yields, in the order of its file.
+Record: TypeAlias = Batch | BadRecord
 
 
 @dataclass(frozen=True)
@@ -66,9 +91,6 @@ class Source:
         """`count`, even if that takes a pass over the file."""
         return sum(map(size, self.read())) if self.count is None else self.count
 
-    def changed(self) -> SourceError:
-        return changed(self.name)
-
     def place(self, batch: Batch, at: int) -> str:
         """Where a row is, for a message."""
         name = printable(self.name)
@@ -83,15 +105,18 @@ class Unusable:
     error: Error
 
 
+_Good = TypeVar("_Good", Batch, Source)
+
+
 def size(record: Record) -> int:
     return len(record.rows) if isinstance(record, Batch) else 1
 
 
-def good(record: Record) -> Batch:
-    """For callers that stop at the first bad record."""
-    if isinstance(record, BadRecord):
-        raise record.error
-    return record
+def good(item: _Good | BadRecord | Unusable) -> _Good:
+    """For callers that stop at the first bad record or file."""
+    if isinstance(item, BadRecord | Unusable):
+        raise item.error
+    return item
 
 
 def chunk_rows(width: int, dtype: np.dtype[Any]) -> int:
@@ -141,32 +166,3 @@ def core_rows(stored: NDArray[Any]) -> Rows:
     # What overflows becomes infinite, and is then refused by row like any other infinity.
     with np.errstate(all="ignore"):
         return np.require(stored, _core_dtype(stored.dtype), ["C", "A", "E"])
-
-
-def changed(name: str) -> SourceError:
-    return SourceError(f"{printable(name)}: changed while it was being read; try again")
-
-
-def read_failure(path: str, cause: OSError) -> SourceError:
-    return SourceError(f"{printable(path)}: cannot be read: {cause.strerror or cause}")
-
-
-@contextmanager
-def open_file(path: str) -> Iterator[IO[bytes]]:
-    """Opens a regular file, and words any failure to read it as a `SourceError`."""
-    try:
-        # Opening a pipe could block for ever, and a source is read more than once.
-        if not stat.S_ISREG(Path(path).stat().st_mode):
-            raise SourceError(f"{printable(path)}: is not a regular file; save it to one first")
-        with Path(path).open("rb") as file:
-            yield file
-    except OSError as cause:
-        raise read_failure(path, cause) from cause
-
-
-def file_size(file: IO[bytes]) -> int:
-    return os.fstat(file.fileno()).st_size
-
-
-def encoding_of(head: bytes) -> str:
-    return "utf-16" if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"

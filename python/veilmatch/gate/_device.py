@@ -1,29 +1,34 @@
 """A person's device, which holds the encrypted template and its key."""
 
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from .. import _core
-from .._arguments import PathName, optional_whole, path_name, positive_count, text
-from .._ids import Id
-from .._sources import Rows, Templates
-from ..admin import _no_keyboard_interrupt
+from .._common.arguments import (
+    PathName,
+    optional_path,
+    optional_whole,
+    path_name,
+    positive_count,
+    text,
+)
+from .._common.ids import Id
+from .._common.settings import no_keyboard_interrupt
+from .._sources.source import Rows, Templates
 from ..errors import UsageError
-from ._party import DAYS, Party, optional_path
-from ._results import EnrollmentCost, party_costs
-
-if TYPE_CHECKING:
-    from ._provider import Provider
+from ._party import DAYS, LocalDevice, Party
+from ._provider import Provider
+from ._results import EnrollmentCost
 
 
-class Device(Party):
+class Device(LocalDevice):
     """One person's template, key and credential. Get one from `enroll`, `accept` or `open`.
 
     A template is an array or a file, as for a gallery, or a photo or recording if the provider has
     a model. Whoever has the device's file can decrypt the template.
     """
 
-    __slots__ = ("_cost", "_handle")
+    __slots__ = ("_cost",)
 
     def __init__(self, core: _core.GateDevice, cost: EnrollmentCost | None = None) -> None:
         if not isinstance(core, _core.GateDevice):
@@ -34,7 +39,7 @@ class Device(Party):
     @classmethod
     def enroll(
         cls,
-        provider: "Provider",
+        provider: Provider,
         id: Id,
         template: Templates,
         *,
@@ -49,8 +54,6 @@ class Device(Party):
         The credential lasts so many `days`. An id that is enrolled needs `replace`, which revokes
         its old device. With a `path`, the device is written there for `open`.
         """
-        from ._provider import Provider
-
         if not isinstance(provider, Provider):
             raise UsageError(
                 f"provider must be a gate.Provider, not {type(provider).__name__}; "
@@ -84,7 +87,7 @@ class Device(Party):
     @classmethod
     def _apply(cls, invitation: _core.GateInvitation, row: Rows, file: str | None) -> Self:
         core, own, other = invitation.accept(row, file)
-        return cls(core, EnrollmentCost(*party_costs(own, other)))
+        return cls(core, EnrollmentCost._from_core([own, other]))
 
     @property
     def id(self) -> str:
@@ -127,7 +130,7 @@ class Device(Party):
         where = text(listen, "listen")
         rate = optional_whole(per_hour, "per_hour", UsageError, least=1)
         stock = optional_whole(prepare, "prepare", UsageError, least=0) or 0
-        with _no_keyboard_interrupt():
+        with no_keyboard_interrupt():
             self._handle.serve(where, rate, stock)
 
     def __repr__(self) -> str:

@@ -1,17 +1,17 @@
 """What a provider, a device and a terminal all know."""
 
 from .. import _core
-from .._arguments import PathName, path_name
-from .._screening import one_sample
-from .._sources import Rows, Templates
-from .._spec import Spec
+from .._common.arguments import PathName
+from .._ingest.screening import one_row
+from .._sources.source import Rows, Templates
+from .._spec.spec import Spec
 
 #: How long a credential lasts, unless its invitation says otherwise.
 DAYS = 365
 
 
 class Party:
-    """The terms that the provider chose. Every credential is signed for them."""
+    """The public parameters that the provider chose. Every credential is signed for them."""
 
     __slots__ = ("_key_bits", "_protocol", "_spec")
 
@@ -36,8 +36,11 @@ class Party:
     def _row(
         self, sample: Templates, name: str, weights: PathName | None, largest_face: bool
     ) -> Rows:
-        return one_sample(self._spec, sample, name, weights, largest_face, "the provider")
+        return one_row(self._spec, sample, name, weights, largest_face, "the provider")
 
 
-def optional_path(path: PathName | None) -> str | None:
-    return None if path is None else path_name(path)
+class LocalDevice(Party):
+    """What a terminal needs of a `Device` in its own process."""
+
+    __slots__ = ("_handle",)
+    _handle: _core.GateDevice

@@ -7,12 +7,21 @@ from typing import Self
 from numpy.typing import ArrayLike
 
 from .. import _core
-from .._arguments import PathName, flag, optional_real, path_name, text, whole_number
-from .._ids import Id, valid_id
-from .._spec import PairSpec, weights_path
-from ..admin import _no_keyboard_interrupt
+from .._common.arguments import (
+    PathName,
+    flag,
+    optional_path,
+    optional_real,
+    optional_text,
+    path_name,
+    whole_number,
+)
+from .._common.ids import Id, valid_id
+from .._common.settings import no_keyboard_interrupt
+from .._spec.keywords import OF_GATE
+from .._spec.spec import PairSpec, weights_path
 from ..errors import ConfigError, SpecError, UsageError
-from ._party import DAYS, Party, optional_path
+from ._party import DAYS, Party
 from ._terminal import Terminal
 
 
@@ -67,28 +76,14 @@ class Provider(Party):
         or euclidean. `key_bits` may also be 2048. Parties in other processes reach the provider at
         `address`. A terminal that cannot goes on for `offline_hours`, deaf to revocations.
         """
-        folder = optional_path(path)
-        if metric is None and model is None:
-            metric = "cosine" if max_distance is None else "euclidean"
-        spec = PairSpec(
-            model=model,
-            weights=weights,
-            dim=dim,
-            metric=metric,
-            min_similarity=min_similarity,
-            max_distance=max_distance,
-            max_norm=max_norm,
-            min_norm=min_norm,
-            covariance=covariance,
-            inverse_covariance=inverse_covariance,
-            precision=precision,
-        )
+        given, folder = dict(locals()), optional_path(path)
+        spec = PairSpec(**{name: given[name] for name in OF_GATE})
         core = _core.GateProvider.create(
             folder,
             spec._compiled,
             whole_number(protocol, "protocol", SpecError),
             whole_number(key_bits, "key_bits", SpecError),
-            None if address is None else text(address, "address"),
+            optional_text(address, "address"),
             whole_number(offline_hours, "offline_hours", ConfigError),
         )
         return cls(core, folder, spec._weights)
@@ -140,8 +135,8 @@ class Provider(Party):
 
         It binds to `listen`, as IP:PORT, or else to loopback at the port of its address.
         """
-        where = None if listen is None else text(listen, "listen")
-        with _no_keyboard_interrupt():
+        where = optional_text(listen, "listen")
+        with no_keyboard_interrupt():
             self._handle.serve(where)
 
     def _invite(self, id: Id, file: str | None, replace: bool, days: float) -> _core.GateInvitation:

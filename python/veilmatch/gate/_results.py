@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from .. import _core
-from .._results import CostTable, PartyCost
+from .._common.results import CostTable, Decision, PartyCost
 from ..errors import Error
 
 
@@ -26,16 +25,13 @@ class EnrollmentCost(CostTable):
 
 
 @dataclass(frozen=True, slots=True)
-class Verification:
+class Verification(Decision):
     """The answer to "is this the owner of that device?". It is truthy only on a match."""
 
     match: bool
     #: Whose device it is, whether or not it matched.
     id: str
     cost: Cost = field(repr=False, compare=False)
-
-    def __bool__(self) -> bool:
-        return self.match
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,9 +53,3 @@ class Identification:
 
     def __bool__(self) -> bool:
         return self.match
-
-
-def party_costs(
-    own: "_core._Phases", other: "_core._Phases | None"
-) -> tuple[PartyCost, PartyCost | None]:
-    return PartyCost._from_core(own), None if other is None else PartyCost._from_core(other)

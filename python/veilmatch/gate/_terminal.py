@@ -4,16 +4,15 @@ from collections.abc import Iterable
 from typing import Self, TypeAlias
 
 from .. import _core
-from .._arguments import PathName, flag, optional_real, path_name, text
-from .._sources import Rows, Templates
-from .._spec import weights_path
+from .._common.arguments import PathName, flag, optional_real, path_name, text
+from .._sources.source import Rows, Templates
+from .._spec.spec import weights_path
 from ..errors import Error, UsageError, _from_code
-from ._device import Device
-from ._party import Party
-from ._results import Cost, Identification, Verification, party_costs
+from ._party import LocalDevice, Party
+from ._results import Cost, Identification, Verification
 
 #: A device in this process, or the HOST:PORT at which one is served.
-Peer: TypeAlias = Device | str
+Peer: TypeAlias = LocalDevice | str
 #: The seconds that a device or the provider gets for each message.
 TIMEOUT = 5.0
 
@@ -125,7 +124,7 @@ class Approach:
 
 
 def _peer(device: object) -> _core.GateDevice | str:
-    if isinstance(device, Device):
+    if isinstance(device, LocalDevice):
         return device._handle
     if isinstance(device, str):
         return text(device, "a device's address")
@@ -138,4 +137,4 @@ def _outcome(outcome: "_core._GateOutcome | None") -> Verification | Error | Non
     if len(outcome) == 2:
         return _from_code(*outcome)
     id, match, own, other = outcome
-    return Verification(match, id, Cost(*party_costs(own, other)))
+    return Verification(match, id, Cost._from_core([own, other]))

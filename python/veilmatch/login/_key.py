@@ -4,12 +4,12 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from .. import _core
-from .._arguments import PathName, flag, path_name, text
-from .._ids import Id, valid_id
-from .._results import CostTable, PartyCost
-from .._screening import one_sample
-from .._sources import Templates
-from .._spec import Spec
+from .._common.arguments import PathName, flag, optional_path, path_name, text
+from .._common.ids import Id, valid_id
+from .._common.results import CostTable, Decision, PartyCost
+from .._ingest.screening import one_row
+from .._sources.source import Templates
+from .._spec.spec import Spec
 from ..errors import UsageError
 from ._server import Remote, Server
 
@@ -24,16 +24,13 @@ class Cost(CostTable):
 
 
 @dataclass(frozen=True, slots=True)
-class Login:
+class Login(Decision):
     """How a login ended. It is truthy only on a match."""
 
     match: bool
     #: On a match, a short-lived JSON Web Token. This, and not `match`, is what convinces others.
     token: str | None = field(repr=False)
     cost: Cost = field(repr=False, compare=False)
-
-    def __bool__(self) -> bool:
-        return self.match
 
 
 class Key:
@@ -70,12 +67,12 @@ class Key:
         saved before the server stores anything, so that no crash can lose it.
         """
         reach, name, replace = _reach(server), valid_id(id), flag(replace, "replace")
-        file = None if path is None else path_name(path)
+        file = optional_path(path)
         if invitation is None and isinstance(server, Remote):
             raise UsageError("a remote server needs an invitation; ask its operator for one")
         if invitation is not None and replace:
             raise UsageError("the invitation decides whether to replace; leave out replace=True")
-        row = one_sample(server.spec, template, "template", weights, largest_face, "the server")
+        row = one_row(server.spec, template, "template", weights, largest_face, "the server")
         if invitation is None and isinstance(server, Server):
             return cls(server._handle.enroll(name, row, replace, file))
         code = text(invitation, "invitation").strip()
@@ -113,10 +110,9 @@ class Key:
         """
         reach, note = _reach(server), "" if nonce is None else text(nonce, "nonce")
         chosen = server.spec._weights if weights is None else weights
-        row = one_sample(self.spec, probe, "probe", chosen, largest_face, "the server")
+        row = one_row(self.spec, probe, "probe", chosen, largest_face, "the server")
         token, device, spent = self._handle.login(reach, row, note)
-        theirs = None if spent is None else PartyCost._from_core(spent)
-        return Login(token is not None, token, Cost(PartyCost._from_core(device), theirs))
+        return Login(token is not None, token, Cost._from_core([device, spent]))
 
     def __repr__(self) -> str:
         return f"<login.Key {self.id!r}>"

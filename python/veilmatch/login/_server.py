@@ -6,10 +6,19 @@ from datetime import UTC, datetime
 from typing import Self
 
 from .. import _core
-from .._arguments import PathName, flag, optional_whole, path_name, positive_count, text
-from .._ids import Id, valid_id
-from .._spec import PairSpec, Spec, weights_path
-from ..admin import _no_keyboard_interrupt
+from .._common.arguments import (
+    PathName,
+    flag,
+    optional_path,
+    optional_text,
+    optional_whole,
+    path_name,
+    positive_count,
+)
+from .._common.ids import Id, valid_id
+from .._common.settings import no_keyboard_interrupt
+from .._spec.keywords import OF_LOGIN
+from .._spec.spec import PairSpec, Spec, weights_path
 from ..errors import ConfigError, UsageError
 
 
@@ -66,30 +75,14 @@ class Server:
         follows from the bound if it is not given. Devices will reach the server at `address`. The
         rest go into its config.toml, and can be changed there.
         """
-        folder = None if path is None else path_name(path)
-        if metric is None and model is None:
-            metric = "cosine" if max_distance is None else "euclidean"
-        spec = PairSpec(
-            model=model,
-            weights=weights,
-            dim=dim,
-            metric=metric,
-            min_similarity=min_similarity,
-            max_distance=max_distance,
-            max_norm=max_norm,
-            min_norm=min_norm,
-        )
-        counts = {
-            "max_failures": max_failures,
-            "failure_seconds": failure_seconds,
-            "token_seconds": token_seconds,
-        }
-        texts = {"listen": listen, "issuer": issuer, "audience": audience}
-        chosen: dict[str, str | int | None] = {
-            **{name: optional_whole(n, name, ConfigError, least=1) for name, n in counts.items()},
-            **{name: None if given is None else text(given, name) for name, given in texts.items()},
-        }
-        where = None if address is None else text(address, "address")
+        given, folder = dict(locals()), optional_path(path)
+        spec = PairSpec(**{name: given[name] for name in OF_LOGIN})
+        chosen: dict[str, str | int | None] = {}
+        for name in ("max_failures", "failure_seconds", "token_seconds"):
+            chosen[name] = optional_whole(given[name], name, ConfigError, least=1)
+        for name in ("listen", "issuer", "audience"):
+            chosen[name] = optional_text(given[name], name)
+        where = optional_text(address, "address")
         core = _core.LoginServer.create(folder, spec._compiled, where, chosen)
         return cls(core, folder, spec._weights)
 
@@ -189,5 +182,5 @@ class Remote:
 def serve(path: PathName) -> None:
     """Serves the folder `path` over TLS until SIGTERM or SIGINT. Give it a process of its own."""
     folder = path_name(path)
-    with _no_keyboard_interrupt():
+    with no_keyboard_interrupt():
         _core.login_serve(folder)

@@ -8,9 +8,8 @@ from . import matching
 from ._conditional import cond_eval, cosine
 from ._local import dot, matmul, outer, run
 from ._network import Contact, connect, create_identity, serve_dealer
-from ._party import Party
+from ._party import Party, Share, Stock, Triple
 from ._result import JointCost, Result
-from ._values import Share, Stock, Triple
 
 __all__ = [
     "Contact",

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .._arguments import whole_number
+from .._common.arguments import whole_number
 from ..errors import UsageError
 
 Integers: TypeAlias = NDArray[np.integer[Any]]

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .. import _core
-from .._arguments import choice, optional_real, optional_whole, whole_number
-from .._results import Cost
+from .._common.arguments import choice, optional_real, optional_whole, whole_number
+from .._common.results import Cost
 from ..errors import SpecError, TemplateError, UsageError
 from ._arrays import integers
 from ._result import Result

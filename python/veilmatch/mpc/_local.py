@@ -8,11 +8,12 @@ from typing import TypeVar
 from numpy.typing import ArrayLike
 
 from .. import _core
-from .._arguments import positive_count
+from .._common.arguments import positive_count
+from .._common.results import PartyCost
 from ..errors import UnavailableError, UsageError
 from ._arrays import Integers, integers, ring, words
 from ._party import Party, source
-from ._result import Result, joint_cost, party_cost
+from ._result import Result, joint_cost
 
 T = TypeVar("T")
 
@@ -42,7 +43,7 @@ def run(
                 party.close()
             return program(party)
 
-    def deal() -> "tuple[_core._Usage, _core._Usage]":
+    def deal() -> "_core._Phases":
         seated.result()
         return dealer.serve()
 
@@ -61,7 +62,7 @@ def run(
     if errors:
         raise min(errors, key=lambda error: isinstance(error, UnavailableError))
     costs = [started[index].cost for index in range(len(seats))]
-    cost = joint_cost(costs, party_cost(dealing.result()) if dealing else None)
+    cost = joint_cost(costs, PartyCost._from_core(dealing.result()) if dealing else None)
     return Result([future.result() for future in playing], cost)
 
 

@@ -5,12 +5,11 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from .. import _core
-from .._arguments import PathName, listed, optional_real, path_name, text
-from .._results import PartyCost
+from .._common.arguments import PathName, listed, optional_real, path_name, text
+from .._common.results import PartyCost
 from ..errors import UsageError
 from ._arrays import ring
 from ._party import Party, source
-from ._result import party_cost
 
 MAX_TIMEOUT = 86_400
 
@@ -61,7 +60,7 @@ def serve_dealer(
     connected = _core.Dealer.connect(
         path_name(key), _contacts(parties), _contact(dealer), _milliseconds(timeout)
     )
-    return party_cost(connected.serve())
+    return PartyCost._from_core(connected.serve())
 
 
 def _contacts(parties: object) -> list[tuple[str, str]]:

@@ -1,12 +1,9 @@
 """What a computation returns when all of its parties run in this process."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import Generic, TypeVar
 
-from .._results import Cost, PartyCost, Usage
-
-if TYPE_CHECKING:
-    from .. import _core
+from .._common.results import Cost, PartyCost, Usage
 
 T = TypeVar("T")
 
@@ -29,10 +26,6 @@ class JointCost(Cost):
     def _by_name(self) -> dict[str, PartyCost]:
         parties = enumerate([self.server_a, self.server_b, *self.others])
         return {f"party {index}": cost for index, cost in parties} | {"dealer": self.dealer}
-
-
-def party_cost(phases: "tuple[_core._Usage, _core._Usage]") -> PartyCost:
-    return PartyCost(*(Usage(*usage) for usage in phases))
 
 
 def joint_cost(parties: list[PartyCost], dealer: PartyCost | None) -> Cost:

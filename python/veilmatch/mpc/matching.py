@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .._arguments import positive_count, whole_number
+from .._common.arguments import positive_count, whole_number
 from ..errors import LimitError, ProtocolError, UsageError
 from ._arrays import Integers, Words, integers, words
 from ._party import Party

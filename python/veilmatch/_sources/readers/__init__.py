@@ -4,11 +4,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from ..batch import BadRecord, Batch
+from ..files import file_error
+from ..source import Record
 from . import deepface, json_files, kaldi, parquet, tables
-from .records import file_error
+from .confinement import confined
 
-Read: TypeAlias = Callable[[str, int | None, str | None], Iterator[Batch | BadRecord]]
+Read: TypeAlias = Callable[[str, int | None, str | None], Iterator[Record]]
 
 
 @dataclass(frozen=True)
@@ -22,10 +23,10 @@ class Reader:
     read: Read
 
 
-def keyed(read: Callable[[str, int | None], Iterator[Batch | BadRecord]]) -> Read:
+def keyed(read: Callable[[str, int | None], Iterator[Record]]) -> Read:
     """The reader of a format that has one place for its ids, and so no column to choose."""
 
-    def checked(path: str, dim: int | None, id_column: str | None) -> Iterator[Batch | BadRecord]:
+    def checked(path: str, dim: int | None, id_column: str | None) -> Iterator[Record]:
         if id_column not in deepface.ID_COLUMNS:
             raise file_error(path, "names its records in only one way; choose no column of ids")
         return read(path, dim)
@@ -35,8 +36,8 @@ def keyed(read: Callable[[str, int | None], Iterator[Batch | BadRecord]]) -> Rea
 
 #: In the order to try them: the later ones take more.
 READERS = (
-    Reader(parquet.SUFFIXES, parquet.recognises, parquet.read),
-    Reader(deepface.SUFFIXES, deepface.recognises, keyed(deepface.read_pickle)),
+    Reader(parquet.SUFFIXES, parquet.recognises, confined(parquet.read)),
+    Reader(deepface.SUFFIXES, deepface.recognises, keyed(confined(deepface.read_pickle, held=5))),
     Reader(json_files.SUFFIXES, json_files.recognises, json_files.read),
     Reader((".ark",), kaldi.recognises_ark, keyed(kaldi.read_ark)),
     Reader((".scp",), kaldi.recognises_scp, keyed(kaldi.read_scp)),

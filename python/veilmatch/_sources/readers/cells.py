@@ -6,8 +6,8 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from ..files import Fault
 from .numbers import opens_vector
-from .records import Fault
 from .text import MAX_RECORD_CHARS
 
 SPACES = " "

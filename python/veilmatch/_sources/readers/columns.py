@@ -9,10 +9,10 @@ from enum import Enum, auto
 from itertools import groupby, pairwise
 
 from ..._text import quoted
+from ..files import Fault
 from . import names
 from .id_choice import choose_id, could_be_id
 from .numbers import SHORTENED, is_shortened
-from .records import Fault
 
 # With fewer fractions than this beside them, whole numbers in a first column may be chance.
 _TELLING_FRACTIONS = 16

@@ -7,20 +7,21 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import chain, repeat, takewhile
+from operator import length_hint
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from numpy.typing import NDArray
 
-from ..._models import images
 from ..._text import byte_size, quoted
 from ...errors import LimitError
 from .. import npz
-from ..batch import BadRecord, Batch
+from ..files import Fault, file_error, file_size, open_file
 from ..id_files import count_ids, stream_ids
-from ..source import MAX_CHUNK_ROWS, NO_COLUMN, chunk_rows, file_size, open_file
+from ..media import PHOTO_SUFFIXES
+from ..source import MAX_CHUNK_ROWS, MAX_DIM, NO_COLUMN, Record, chunk_rows
 from . import names, npz_arrays, pickles
-from .records import Fault, Record, batches, file_error
+from .records import Parsed, batches
 
 SUFFIXES = (".pkl", ".pickle")
 #: A pickle can refer back to any part of itself, so it is held whole.
@@ -47,18 +48,13 @@ def recognises(head: bytes) -> bool:
     return re.match(rb"\x80[\x02-\x05][\x95\]}(c]|\(lp\d\n", head) is not None
 
 
-def read_pickle(path: str, dim: int | None) -> Iterator[Batch | BadRecord]:
+def read_pickle(path: str, dim: int | None) -> Iterator[Record]:
     with open_file(path) as file:
-        size = file_size(file)
-        try:
-            if size > MAX_FILE_BYTES:
-                limit = byte_size(MAX_FILE_BYTES)
-                raise Fault(f"a pickle may hold at most {limit}; save it as Parquet", LimitError)
-            items = pickles.load(file.read(size))
-            if not isinstance(items, list):
-                raise Fault(_NOT_DEEPFACE)
-        except Fault as fault:
-            raise file_error(path, fault.problem, fault.kind) from None
+        if (size := file_size(file)) > MAX_FILE_BYTES:
+            limit = byte_size(MAX_FILE_BYTES)
+            raise Fault(f"a pickle may hold at most {limit}; save it as Parquet", LimitError)
+        if not isinstance(items := pickles.load(file), list):
+            raise Fault(_NOT_DEEPFACE)
     identities = (_photo(item)[0] for item in items)
     vectors = _unpickled(path, (_photo(item)[1] for item in items), size)
     models = map(_model_in, items)
@@ -67,7 +63,8 @@ def read_pickle(path: str, dim: int | None) -> Iterator[Batch | BadRecord]:
 
 def _model_in(item: object) -> str | None:
     fields = item.items() if isinstance(item, dict) else ()
-    return names.model_named(next((v for k, v in fields if names.is_model(str(k))), None))
+    models = (value for key, value in fields if isinstance(key, str) and names.is_model(key))
+    return names.model_named(next(models, None))
 
 
 def _photo(item: object) -> tuple[object, object]:
@@ -82,15 +79,17 @@ def _photo(item: object) -> tuple[object, object]:
 def _unpickled(
     path: str, embeddings: Iterable[object], size: int
 ) -> Iterator[NDArray[Any] | Fault | None]:
-    vectors = pickles.Vectors(size)
+    # A number takes a byte at least, unless the file refers to one list again and again.
+    left = size + 16 * MAX_DIM
     for embedding in embeddings:
-        yield None if embedding is None else vectors.read(embedding)
-        if vectors.overdrawn:
+        yield (vector := None if embedding is None else pickles.vector(embedding))
+        left -= max(getattr(vector, "size", 0), length_hint(embedding))
+        if left < 0:
             problem = "repeats its vectors: a pickle may give at most one number for each byte"
             raise file_error(path, problem, LimitError)
 
 
-def read_npz(path: str, dim: int | None) -> Iterator[Batch | BadRecord]:
+def read_npz(path: str, dim: int | None) -> Iterator[Record]:
     """A photo with no face has a row of zeros, which only `has_embedding` tells from a vector."""
     identities, table, found = (
         npz.member(path, key) for key in ("identity", "embedding", "has_embedding")
@@ -113,7 +112,7 @@ def records(
     vectors: Iterable[NDArray[Any] | Fault | None],
     models: Iterable[str | None],
     first: int,
-) -> Iterator[Record]:
+) -> Iterator[Parsed]:
     """A vector is None where DeepFace found no face. `first` is the first record's number."""
     photos = _photos(path, identities)
     faces = Counter(filter(None, photos))
@@ -136,7 +135,7 @@ def records(
         elif photo in crowded:
             found = f"DeepFace found {faces[photo]} faces in {quoted(photo)}"
             vector = Fault(f"{found}; crop the photo to one")
-        yield Record(number, id, vector, in_name or model)
+        yield Parsed(number, id, vector, in_name or model)
 
 
 def _photos(path: str, identities: Iterable[object]) -> list[str]:
@@ -173,7 +172,7 @@ def _people(path: str, identities: list[str]) -> dict[str, str | None]:
     def person(photo: PurePosixPath) -> str | None:
         inside = photo.parts[depth:]
         if len(inside) == 1:
-            return photo.stem if photo.suffix.lower() in images.SUFFIXES else photo.name
+            return photo.stem if photo.suffix.lower() in PHOTO_SUFFIXES else photo.name
         return inside[0] if len(inside) == 2 else None
 
     return {identity: person(_path(identity)) for identity in identities}

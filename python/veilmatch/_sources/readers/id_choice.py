@@ -6,9 +6,9 @@ Rows with one id become one person, so a wrong choice would let one person pass 
 from collections.abc import Container, Iterable, Sequence
 
 from ..._text import quoted
+from ..files import Fault
 from ..source import NO_COLUMN, IdDoubt
 from . import names
-from .records import Fault
 
 
 def choose_id(

@@ -6,9 +6,10 @@ from itertools import chain, islice, pairwise
 
 from ..._text import is_unicode
 from ...errors import LimitError
-from ..batch import BadRecord, Batch
+from ..files import Fault, or_fault
+from ..source import Record
 from .json_stream import Scanner, parse
-from .records import Fault, Record, batches
+from .records import Parsed, batches
 from .shapes import Found, Scope, find, shared_names
 from .text import MAX_RECORD_CHARS, head_text, numbered_lines, open_text
 
@@ -30,7 +31,7 @@ def recognises(head: bytes) -> bool:
     return bool(_START.match(text) or _LATE_START.match(text))
 
 
-def read(path: str, dim: int | None, id_column: str | None) -> Iterator[Batch | BadRecord]:
+def read(path: str, dim: int | None, id_column: str | None) -> Iterator[Record]:
     top = Scope(id_column, {})
     if _has_a_value_on_each_line(path):
         yield from batches(path, "line", _by_line(path, top), dim)
@@ -50,14 +51,11 @@ def _has_a_value_on_each_line(path: str) -> bool:
 
 
 def _parsed(line: str) -> object:
-    try:
-        # Files that were joined each bring their byte order mark.
-        return parse(line.removeprefix("\ufeff"))
-    except Fault as fault:
-        return fault
+    # Files that were joined each bring their byte order mark.
+    return or_fault(parse, line.removeprefix("\ufeff"))
 
 
-def _by_line(path: str, top: Scope) -> Iterator[Record]:
+def _by_line(path: str, top: Scope) -> Iterator[Parsed]:
     with open_text(path) as text:
         lines = (line for line in numbered_lines(path, text) if line[1].strip())
         first = list(islice(lines, _FIRST_LINES))
@@ -65,7 +63,7 @@ def _by_line(path: str, top: Scope) -> Iterator[Record]:
         for number, line in chain(first, lines):
             value = _parsed(line)
             if isinstance(value, Fault):
-                yield Record(number, None, value)
+                yield Parsed(number, None, value)
             else:
                 yield from (_record(number, found) for found in find(value, top, 1, fields))
 
@@ -79,11 +77,11 @@ def _in_document(path: str, top: Scope) -> Iterator[Found]:
                 yield from find(value, top)
 
 
-def _record(place: int, found: Found) -> Record:
+def _record(place: int, found: Found) -> Parsed:
     # One id may own any number of vectors, and would be gone through for each.
     if found.id is not None and len(found.id) > _MAX_ID_CHARS:
         fault = Fault(f"its id has more than {_MAX_ID_CHARS:,} characters; shorten it", LimitError)
-        return Record(place, found.id[:_MAX_ID_CHARS], fault)
+        return Parsed(place, found.id[:_MAX_ID_CHARS], fault)
     if found.id is not None and not is_unicode(found.id):
-        return Record(place, found.id, Fault("the id is not UTF-8 text; save the file as UTF-8"))
-    return Record(place, *found)
+        return Parsed(place, found.id, Fault("the id is not UTF-8 text; save the file as UTF-8"))
+    return Parsed(place, *found)

@@ -14,9 +14,9 @@ from typing import IO, Any
 
 from ..._text import printable
 from ...errors import Error, LimitError
+from ..files import Fault
 from . import names
 from .numbers import SHORTENED, is_shortened
-from .records import Fault
 from .text import MAX_RECORD_CHARS, TOO_LONG, open_text
 
 MAX_DEPTH = 16

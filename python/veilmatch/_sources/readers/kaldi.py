@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 
 from ..._text import printable, quoted
 from ...errors import LimitError, SourceError
-from ..batch import BadRecord, Batch
-from ..source import HEAD_BYTES, MAX_DIM, TOO_WIDE, file_size, open_file, read_failure
+from ..files import HEAD_BYTES, Fault, file_size, open_file, or_fault, read_failure
+from ..source import MAX_DIM, TOO_WIDE, Record
 from .numbers import parse_vector
-from .records import Fault, Record, batches
+from .records import Parsed, batches
 from .text import MAX_RECORD_CHARS, TOO_LONG, head_text, numbered_lines, open_text
 
 _BINARY = b"\0B"
@@ -52,7 +52,7 @@ def recognises_scp(head: bytes) -> bool:
     return bool(_SCP_START.match(text)) and not re.match(r"[^|]*\|\s*[-\[{\d]|\S+ +\|", line)
 
 
-def read_ark(path: str, dim: int | None) -> Iterator[Batch | BadRecord]:
+def read_ark(path: str, dim: int | None) -> Iterator[Record]:
     with open_file(path) as file:
         if _BINARY_KEY.match(file.read(HEAD_BYTES)):
             file.seek(0)
@@ -62,7 +62,7 @@ def read_ark(path: str, dim: int | None) -> Iterator[Batch | BadRecord]:
         yield from batches(path, "line", _text_records(numbered_lines(path, text)), dim)
 
 
-def _binary_records(path: str, file: IO[bytes]) -> Iterator[Record]:
+def _binary_records(path: str, file: IO[bytes]) -> Iterator[Parsed]:
     number = 0
     while True:
         number += 1
@@ -77,11 +77,11 @@ def _binary_records(path: str, file: IO[bytes]) -> Iterator[Record]:
                 raise _Damage("is damaged or cut short: no key and binary vector start here")
             key = match[1].decode("utf-8", "surrogateescape") if match[1] else None
             file.seek(start + match.end())
-            yield Record(number, key, _binary_vector(file))
+            yield Parsed(number, key, _binary_vector(file))
         except _Damage as fault:
             raise fault.kind(f"{printable(path)}, record {number}: {fault.problem}") from None
         except Fault as fault:
-            yield Record(number, key, fault)
+            yield Parsed(number, key, fault)
 
 
 def _binary_vector(file: IO[bytes]) -> NDArray[Any]:
@@ -112,7 +112,7 @@ def _exactly(file: IO[bytes], count: int) -> bytes:
     return data
 
 
-def _text_records(lines: Iterable[tuple[int, str]]) -> Iterator[Record]:
+def _text_records(lines: Iterable[tuple[int, str]]) -> Iterator[Parsed]:
     """A record runs from a line with `[` to one with `]`."""
     start, size = 0, 0
     parts: list[str] = []
@@ -134,17 +134,14 @@ def _text_records(lines: Iterable[tuple[int, str]]) -> Iterator[Record]:
         yield _text_record(start, parts, size)
 
 
-def _text_record(line: int, parts: list[str], size: int) -> Record:
+def _text_record(line: int, parts: list[str], size: int) -> Parsed:
     before, bracket, rest = "\n".join(parts).rpartition("[")
     key = before.strip(_SPACES) or None
-    try:
-        if not bracket:
-            raise Fault("is not a key and a vector, such as: alice  [ 0.1 0.2 ]")
-        if size > MAX_RECORD_CHARS:
-            raise Fault(TOO_LONG, LimitError)
-        return Record(line, key, _text_vector(rest))
-    except Fault as fault:
-        return Record(line, key, fault)
+    if not bracket:
+        return Parsed(line, key, Fault("is not a key and a vector, such as: alice  [ 0.1 0.2 ]"))
+    if size > MAX_RECORD_CHARS:
+        return Parsed(line, key, Fault(TOO_LONG, LimitError))
+    return Parsed(line, key, or_fault(_text_vector, rest))
 
 
 def _text_vector(text: str) -> NDArray[np.float64]:
@@ -158,12 +155,12 @@ def _text_vector(text: str) -> NDArray[np.float64]:
     return parse_vector(f"[{text}")
 
 
-def read_scp(path: str, dim: int | None) -> Iterator[Batch | BadRecord]:
+def read_scp(path: str, dim: int | None) -> Iterator[Record]:
     with open_text(path) as text:
         yield from batches(path, "line", _listed_records(path, numbered_lines(path, text)), dim)
 
 
-def _listed_records(path: str, lines: Iterable[tuple[int, str]]) -> Iterator[Record]:
+def _listed_records(path: str, lines: Iterable[tuple[int, str]]) -> Iterator[Parsed]:
     entries = (_entry(number, line) for number, line in lines if line.strip())
     for target, group in groupby(entries, lambda entry: entry[2]):
         run = iter(group)
@@ -175,9 +172,9 @@ def _listed_records(path: str, lines: Iterable[tuple[int, str]]) -> Iterator[Rec
                         vector = _vector_at(file, archive, offset, key, moved)
                     except OSError as failure:
                         vector = Fault(str(read_failure(archive, failure)))
-                    yield Record(number, key, vector)
+                    yield Parsed(number, key, vector)
         except (Fault, SourceError) as cause:
-            yield from (Record(number, key, Fault(str(cause))) for number, key, _, _ in run)
+            yield from (Parsed(number, key, Fault(str(cause))) for number, key, _, _ in run)
 
 
 def _entry(number: int, line: str) -> tuple[int, str, str, int]:

@@ -7,9 +7,6 @@ from functools import lru_cache
 
 from ..._text import composed, quoted
 
-#: What `veilmatch embed` writes.
-OWN_FIELDS = ("id", "file", "model", "embedding")
-
 _PEOPLE = "identity|person|subject|speaker|spk|user|employee|member|customer|student|patient"
 _SAMPLES = "file|image|img|photo|audio|wav|utt|utterance"
 # From the likeliest to be the id to the least likely.

@@ -7,11 +7,11 @@ from functools import partial
 from ..._text import counted, printable
 from ...errors import SourceError
 from .. import npz
+from ..files import Fault, file_error
 from ..id_files import count_ids, stream_ids
 from ..source import IdDoubt, Source, table_source
 from . import names
 from .id_choice import choose_id, could_be_id
-from .records import Fault, file_error
 
 _ROWS = "embeddings"
 _IDS = ("ids", "labels")

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from ..._text import quoted
 from ...errors import LimitError
+from ..files import Fault, or_fault
 from ..source import MAX_DIM, TOO_WIDE
-from .records import Fault
 
 SHORTENED = (
     "the vector was shortened with '...' when it was printed, and the rest is lost; "
@@ -133,14 +133,7 @@ def parse_many(texts: Sequence[str]) -> list[NDArray[np.float64] | Fault]:
         else:
             if len(rows) == len(texts):
                 return list(rows)
-    return list(map(_entries_or_fault, texts))
-
-
-def _entries_or_fault(text: str) -> NDArray[np.float64] | Fault:
-    try:
-        return parse_entries(text)
-    except Fault as fault:
-        return fault
+    return [or_fault(parse_entries, text) for text in texts]
 
 
 def _plain(text: str) -> str:

@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._extras import require
+from ..._common.extras import require
 from ..._text import printable, quoted
 from ...errors import Error, LimitError
-from ..batch import BadRecord, Batch
+from ..files import Fault, open_file, or_fault
 from ..id_files import whole_id
-from ..source import open_file
+from ..source import Record
 from . import deepface, names
 from .columns import Column, Kind, Layout, choose
 from .numbers import NO_VECTOR, opens_vector, parse_vector, vector_width
 from .parquet_file import ParquetFile
-from .records import Fault, Record, batches, file_error
+from .records import MISFITS, Parsed, batches
 from .text import MAX_RECORD_CHARS, TOO_LONG
 
 SUFFIXES = (".parquet", ".pq")
@@ -31,34 +31,24 @@ def recognises(head: bytes) -> bool:
     return head.startswith((b"PAR1\x15", b"PARE"))
 
 
-def read(path: str, dim: int | None, id_column: str | None) -> Iterator[Batch | BadRecord]:
+def read(path: str, dim: int | None, id_column: str | None) -> Iterator[Record]:
     arrow = require("pyarrow", "tables")
     with open_file(path) as file:
         try:
             records = _records(path, ParquetFile(file), dim, id_column)
             yield from batches(path, "row", records, dim)
-        except Fault as fault:
-            raise file_error(path, fault.problem, fault.kind) from None
-        except Error:
+        except (Error, MemoryError):
             raise
-        except (
-            arrow.ArrowException,
-            LookupError,
-            OSError,
-            OverflowError,
-            TypeError,
-            ValueError,
-        ) as cause:
+        except (arrow.ArrowException, OSError, *MISFITS) as cause:
             detail = printable(str(cause).strip()[:200])
-            problem = (
+            raise Fault(
                 f"is a damaged, truncated or encrypted Parquet file ({detail}); export it again"
-            )
-            raise file_error(path, problem) from cause
+            ) from cause
 
 
 def _records(
     path: str, table: ParquetFile, dim: int | None, id_column: str | None
-) -> Iterator[Record]:
+) -> Iterator[Parsed]:
     groups = [group for group, rows in enumerate(table.group_rows) if rows]
     if not groups:
         return
@@ -84,7 +74,7 @@ def _records(
         ids = chain.from_iterable(_ids(table, group, fields[layout.id]) for group in groups)
     vectors = chain.from_iterable(_vectors(table, group, layout) for group in groups)
     for row, (id, vector, model) in enumerate(zip(ids, vectors, models, strict=True)):
-        yield Record(row, None, id) if isinstance(id, Fault) else Record(row, id, vector, model)
+        yield Parsed(row, None, id) if isinstance(id, Fault) else Parsed(row, id, vector, model)
 
 
 def _models(table: ParquetFile, groups: list[int]) -> Iterator[str | None]:
@@ -97,7 +87,7 @@ def _models(table: ParquetFile, groups: list[int]) -> Iterator[str | None]:
 
 def _photos(
     path: str, table: ParquetFile, groups: list[int], models: Iterator[str | None]
-) -> Iterator[Record]:
+) -> Iterator[Parsed]:
     layout = Layout(None, [table.schema.names.index("embedding")], in_one_cell=True)
     identities = chain.from_iterable(_ids(table, group, "identity") for group in groups)
     vectors = (
@@ -217,7 +207,4 @@ def _printed_vector(text: object) -> NDArray[Any] | Fault:
         return Fault(NO_VECTOR)
     if len(text) > MAX_RECORD_CHARS:
         return Fault(TOO_LONG, LimitError)
-    try:
-        return parse_vector(text)
-    except Fault as fault:
-        return fault
+    return or_fault(parse_vector, text)

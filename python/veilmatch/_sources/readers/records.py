@@ -1,41 +1,34 @@
 """Gathering single records into batches of one width, in the order of their file."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._models import same
 from ..._text import counted, printable, quoted
-from ...errors import Error, LimitError, SourceError
-from ..batch import BadRecord, Batch
-from ..source import CHUNK_BYTES, MAX_DIM, TOO_WIDE
+from ...errors import LimitError
+from ..files import Fault, file_error
+from ..model_names import same_model
+from ..source import CHUNK_BYTES, MAX_DIM, TOO_WIDE, BadRecord, Batch, Record
+
+_T = TypeVar("_T")
 
 _MAX_BATCH_RECORDS = 8192
+#: What comes of using a file's values as what they should be, when they are something else.
+MISFITS = (AttributeError, LookupError, OverflowError, TypeError, ValueError)
 
 
-class Fault(Exception):
-    """Why one record gives no row. Whoever catches it knows the file and the place."""
+class Parsed(NamedTuple):
+    """One record, before it joins a batch."""
 
-    def __init__(self, problem: str, kind: type[Error] = SourceError) -> None:
-        super().__init__(problem)
-        self.problem = problem
-        self.kind = kind
-
-
-class Record(NamedTuple):
     place: int
     id: str | None
     vector: NDArray[Any] | Fault
     model: str | None = None
-
-
-def file_error(path: str, problem: str, kind: type[Error] = SourceError) -> Error:
-    return kind(f"{printable(path)}: {problem}")
 
 
 def bad_record(path: str, unit: str, place: int, id: str | None, fault: Fault) -> BadRecord:
@@ -44,13 +37,11 @@ def bad_record(path: str, unit: str, place: int, id: str | None, fault: Fault) -
     return BadRecord(error, place, id)
 
 
-def batches(
-    path: str, unit: str, records: Iterable[Record], dim: int | None
-) -> Iterator[Batch | BadRecord]:
+def batches(path: str, unit: str, records: Iterable[Parsed], dim: int | None) -> Iterator[Record]:
     """The first batch's worth of records sets what the others must be like."""
     norm = None
     empty = True
-    for group in _groups(records):
+    for group in grouped(records, _bytes_held, CHUNK_BYTES, _MAX_BATCH_RECORDS):
         empty = False
         norm = norm or _Norm.of(group, dim)
         checked = [norm.check(record) for record in group] if norm else group
@@ -75,22 +66,27 @@ def _stacked(vectors: Sequence[NDArray[Any]]) -> NDArray[Any]:
         return np.array(vectors)
 
 
-def _groups(records: Iterable[Record]) -> Iterator[list[Record]]:
-    group: list[Record] = []
-    size = 0
-    for record in records:
-        group.append(record)
-        size += len(record.id or "")
-        if isinstance(record.vector, Fault):
-            # Its traceback would keep the record's text alive.
-            record.vector.__traceback__ = record.vector.__context__ = None
-        else:
-            size += record.vector.size * 8
-        if size >= CHUNK_BYTES or len(group) == _MAX_BATCH_RECORDS:
+def grouped(
+    items: Iterable[_T], size_of: Callable[[_T], int], full_size: int, full_count: int
+) -> Iterator[list[_T]]:
+    """Neighbours, until they fill a size or a count."""
+    group, size = [], 0
+    for item in items:
+        group.append(item)
+        size += size_of(item)
+        if size >= full_size or len(group) == full_count:
             yield group
             group, size = [], 0
     if group:
         yield group
+
+
+def _bytes_held(record: Parsed) -> int:
+    if not isinstance(record.vector, Fault):
+        return len(record.id or "") + 8 * record.vector.size
+    # Its traceback would keep the record's text alive.
+    record.vector.__traceback__ = record.vector.__context__ = None
+    return len(record.id or "")
 
 
 @dataclass(frozen=True)
@@ -100,7 +96,7 @@ class _Norm:
     model: str | None
 
     @classmethod
-    def of(cls, group: list[Record], dim: int | None) -> "_Norm | None":
+    def of(cls, group: list[Parsed], dim: int | None) -> "_Norm | None":
         sized = [(r.vector.size, r) for r in group if not isinstance(r.vector, Fault)]
         if not sized:
             return None
@@ -113,13 +109,13 @@ class _Norm:
         model = Counter(record.model for record in fitting).most_common(1)[0][0]
         return cls(width, any(record.id is not None for record in fitting), model)
 
-    def check(self, record: Record) -> Record:
+    def check(self, record: Parsed) -> Parsed:
         if isinstance(record.vector, Fault):
             return record
         fault = self._fault(record, record.vector.size)
         return record if fault is None else record._replace(vector=fault)
 
-    def _fault(self, record: Record, width: int) -> Fault | None:
+    def _fault(self, record: Parsed, width: int) -> Fault | None:
         if width > MAX_DIM:
             return Fault(TOO_WIDE, LimitError)
         if width != self.width:
@@ -128,7 +124,7 @@ class _Norm:
             return Fault("has no id; give every record one")
         if not self.named and record.id is not None:
             return Fault("has an id, but the records before it have none; give every record one")
-        if record.model != self.model and not same(record.model or "", self.model or ""):
+        if record.model != self.model and not same_model(record.model or "", self.model or ""):
             own, usual = (quoted(model or "none") for model in (record.model, self.model))
             return Fault(f"its model is {own}, but the others' is {usual}; keep them apart")
         return None

@@ -8,15 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ... import iris
-from ..._models import DEEPFACE_UNNAMED
 from ..._text import quoted
 from ...errors import LimitError, TemplateError
+from ..files import Fault, or_fault
 from ..id_files import whole_id
+from ..model_names import DEEPFACE_UNNAMED
 from . import names
 from .id_choice import choose_id, doubt
 from .json_stream import MAX_DEPTH, TOO_DEEP, LongList, LongObject, Members
 from .numbers import NO_VECTOR, SHORTENED, bare_number, is_shortened, parse_entries, parse_vector
-from .records import Fault
 
 # An object with more members is keyed by id, or has a member for each entry.
 _MOST_FIELDS = 64
@@ -143,7 +143,7 @@ def _in_object(
         beside = [
             pair for pair in first if not pair[0][-1:].isdigit() or pair[0] == scope.id_column
         ]
-        yield from _in_record(beside, _unnamed_vector(first), scope, depth)
+        yield from _in_record(beside, Found(None, or_fault(_unnamed_vector, first)), scope, depth)
     elif holders:
         raise Fault(
             f"{quoted(holders[0][0])} could be an id or the name of a field; "
@@ -367,15 +367,8 @@ def _is_collection(value: object) -> bool:
     return not _is_scalar(value)
 
 
-def _unnamed_vector(members: list[tuple[str, Any]]) -> Found:
+def _unnamed_vector(members: list[tuple[str, Any]]) -> NDArray[np.float64]:
     """The only list in a record, or its members d0, d1, d2..."""
-    try:
-        return Found(None, _vector(_unnamed_entries(members)))
-    except Fault as fault:
-        return Found(None, fault)
-
-
-def _unnamed_entries(members: list[tuple[str, Any]]) -> object:
     lists = [(n, v) for n, v in members if type(v) is list and v and not names.is_detail(n)]
     lists = [(name, value) for name, value in lists if type(value[0]) in (int, float)]
     if len(lists) > 1:
@@ -384,10 +377,10 @@ def _unnamed_entries(members: list[tuple[str, Any]]) -> object:
             "name one of them 'embedding'"
         )
     if lists:
-        return lists[0][1]
+        return _vector(lists[0][1])
     families = names.families(enumerate(name for name, _ in members))
     if families and 2 * len(families[0]) > len(members):
-        return [members[at][1] for at in families[0]]
+        return _vector([members[at][1] for at in families[0]])
     raise Fault(NO_VECTOR)
 
 

@@ -9,13 +9,13 @@ from itertools import takewhile, zip_longest
 
 from ..._text import quoted
 from ...errors import LimitError
+from ..files import Fault
 from ..id_files import whole_id
 from ..source import MAX_DIM, TOO_WIDE
 from . import names, postgres
 from .cells import SPACES, Dialect
 from .columns import Column, Kind, Layout, choose
 from .numbers import bare_number, is_null, is_shortened, opens_vector, vector_width
-from .records import Fault
 
 # A tie goes to the earlier one: a comma or a space may well be part of a cell.
 _DELIMITERS = ("\t", ";", "|", ",", SPACES)

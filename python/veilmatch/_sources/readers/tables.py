@@ -6,9 +6,9 @@ from itertools import dropwhile, islice, takewhile
 from operator import itemgetter
 
 from ..._text import counted, is_unicode, quoted
-from ..batch import BadRecord, Batch
+from ..files import Fault, file_error, or_fault
 from ..id_files import whole_id
-from ..source import MAX_DIM
+from ..source import MAX_DIM, OWN_FIELDS, Record
 from . import names, postgres
 from .cells import SPACES
 from .numbers import (
@@ -20,7 +20,7 @@ from .numbers import (
     parse_entries,
     parse_many,
 )
-from .records import Fault, Record, batches, file_error
+from .records import Parsed, batches, grouped
 from .survey import Survey, is_decoration, survey, take_sample
 from .text import head_text, numbered_lines, open_text
 
@@ -47,13 +47,9 @@ def recognises(head: bytes) -> bool:
     return _SIGNS.search(head_text(head)) is not None
 
 
-def read(path: str, dim: int | None, id_column: str | None) -> Iterator[Batch | BadRecord]:
+def read(path: str, dim: int | None, id_column: str | None) -> Iterator[Record]:
     with open_text(path) as text:
-        sample = take_sample(numbered_lines(path, text))
-        try:
-            table = survey(sample, dim, id_column)
-        except Fault as fault:
-            raise file_error(path, fault.problem, fault.kind) from None
+        table = survey(take_sample(numbered_lines(path, text)), dim, id_column)
         text.seek(0)
         data = dropwhile(lambda line: line[0] < table.first_line, numbered_lines(path, text))
         rows = table.dialect.rows(_until_end_of_copy(path, data) if table.dumped else data)
@@ -72,9 +68,9 @@ def _until_end_of_copy(path: str, lines: Iterator[tuple[int, str]]) -> Iterator[
             )
 
 
-def _records(table: Survey, rows: Iterable[tuple[int, str]]) -> Iterator[Record]:
+def _records(table: Survey, rows: Iterable[tuple[int, str]]) -> Iterator[Parsed]:
     cutter = _Cutter(table)
-    for block in _blocks(rows):
+    for block in grouped(rows, lambda row: len(row[1]), _BLOCK_CHARS, _BLOCK_ROWS):
         cut = [
             (line, *cutter.cut(row))
             for line, row in block
@@ -82,10 +78,10 @@ def _records(table: Survey, rows: Iterable[tuple[int, str]]) -> Iterator[Record]
         ]
         vectors = iter(parse_many([entries for *_, entries in cut if isinstance(entries, str)]))
         for line, id, model, entries in cut:
-            yield Record(line, id, next(vectors) if isinstance(entries, str) else entries, model)
+            yield Parsed(line, id, next(vectors) if isinstance(entries, str) else entries, model)
 
 
-def _without_total(records: Iterable[Record]) -> Iterator[Record]:
+def _without_total(records: Iterable[Parsed]) -> Iterator[Parsed]:
     """The sum or the mean of everyone's vectors would be a template that many people match."""
     last, count = None, 0
     for record in records:
@@ -101,30 +97,16 @@ def _without_total(records: Iterable[Record]) -> Iterator[Record]:
         yield last
 
 
-def _blocks(rows: Iterable[tuple[int, str]]) -> Iterator[list[tuple[int, str]]]:
-    block, size = [], 0
-    for row in rows:
-        block.append(row)
-        size += len(row[1])
-        if size >= _BLOCK_CHARS or len(block) == _BLOCK_ROWS:
-            yield block
-            block, size = [], 0
-    yield block
-
-
-def _upright_vector(path: str, table: Survey, rows: Iterable[tuple[int, str]]) -> Record:
+def _upright_vector(path: str, table: Survey, rows: Iterable[tuple[int, str]]) -> Parsed:
     """numpy.savetxt writes a lone vector with one number a line."""
     if table.layout.id is not None:
         raise file_error(path, "has one number for each id; save each vector in one row")
     cutter = _Cutter(table)
     entries = [cutter.cut(row)[2] for _, row in islice(rows, MAX_DIM + 1)]
-    try:
-        for entry in entries:
-            if isinstance(entry, Fault):
-                raise entry
-        return Record(table.first_line, None, parse_entries(",".join(map(str, entries))))
-    except Fault as fault:
-        return Record(table.first_line, None, fault)
+    for entry in entries:
+        if isinstance(entry, Fault):
+            return Parsed(table.first_line, None, entry)
+    return Parsed(table.first_line, None, or_fault(parse_entries, ",".join(map(str, entries))))
 
 
 class _Cutter:
@@ -133,7 +115,7 @@ class _Cutter:
     def __init__(self, table: Survey) -> None:
         self._table = table
         self._delimiter = table.dialect.delimiter
-        self._own = (tuple(table.header or ()), table.layout.vector) == (names.OWN_FIELDS, [3])
+        self._own = (tuple(table.header or ()), table.layout.vector) == (OWN_FIELDS, [3])
         self._copied = table.dumped or (self._delimiter == "\t" and table.layout.in_one_cell)
         columns = table.layout.vector
         self._pick = itemgetter(*columns, columns[0])

@@ -8,8 +8,7 @@ from typing import IO
 
 from ..._text import printable
 from ...errors import LimitError
-from ..source import HEAD_BYTES, encoding_of, open_file
-from .records import file_error
+from ..files import HEAD_BYTES, encoding_of, file_error, open_file
 
 #: Room for the widest vector, at 64 characters a number.
 MAX_RECORD_CHARS = 1 << 22

@@ -1,0 +1,1 @@
+"""The API of a gallery, which takes labelled rows to the core."""

@@ -1,0 +1,1 @@
+"""From sources to labelled rows. Input passes `intake`, `naming`, `labelling` and `screening`."""
