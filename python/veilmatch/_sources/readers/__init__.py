@@ -37,7 +37,7 @@ def keyed(read: Callable[[str, int | None], Iterator[Record]]) -> Read:
 #: In the order to try them: the later ones take more.
 READERS = (
     Reader(parquet.SUFFIXES, parquet.recognises, confined(parquet.read)),
-    Reader(deepface.SUFFIXES, deepface.recognises, keyed(confined(deepface.read_pickle, held=5))),
+    Reader(deepface.SUFFIXES, deepface.recognises, keyed(confined(deepface.read_pickle, held=6))),
     Reader(json_files.SUFFIXES, json_files.recognises, json_files.read),
     Reader((".ark",), kaldi.recognises_ark, keyed(kaldi.read_ark)),
     Reader((".scp",), kaldi.recognises_scp, keyed(kaldi.read_scp)),

@@ -77,6 +77,8 @@ def _stream(
 
 
 def _limit(memory: int, seconds: int) -> None:
+    # A file that was left unfinished must not count against this one.
+    _start(iter, ())
     # A library's last words may quote the file, and a core dump would hold its templates.
     with Path(os.devnull).open("wb") as nowhere:
         os.dup2(nowhere.fileno(), 2)
