@@ -6,7 +6,7 @@ Each class has a stable `code`, which `--json` prints and by which the compiled 
 import re
 from typing import ClassVar
 
-from ._text import redacted
+from . import _text
 
 
 class Error(Exception):
@@ -205,5 +205,5 @@ _BY_CODE = {kind.code: kind for kind in Error.__subclasses__() + UnavailableErro
 def _from_code(code: str, message: str) -> Error:
     """The error that the compiled core asks for."""
     # The core repeats ids and addresses, and a caller may have given a sample in their place.
-    message = re.sub(r'(?<=")[^"]*(?=")|[^\s"]+', lambda word: redacted(word[0]), message)
+    message = re.sub(r'(?<=")[^"]*(?=")|[^\s"]+', lambda word: _text.redacted(word[0]), message)
     return _BY_CODE.get(code, Error)(message)
