@@ -136,7 +136,7 @@ def test_iris_codes_with_shifts_and_too_little_overlap():
         rows.append(np.where(code, 1, -1) * usable)
     rows = np.reshape(rows, (30, -1))
     rates = [
-        assert_as_a_gallery(rows, ids, "masked-hamming", **options).fnmr
+        assert_as_a_gallery(rows, ids, "masked-hamming", **{"min_overlap": 64} | options).fnmr
         for options in ({}, {"min_overlap": 125}, {"max_shift": 2}, {"max_shift": 0})
     ]
     assert rates[0] == 0 < min(rates[1:3])

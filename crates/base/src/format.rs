@@ -19,7 +19,7 @@ use crate::{Error, Result, Secret, bail, ensure};
 pub const MANIFEST: Format = Format::up_to(2);
 /// The notes in a server's catalogue, such as the gallery's state. In version 2 that may hold norm
 /// limits and a threshold for verifications.
-pub const CATALOGUE: Format = Format::up_to(2);
+pub const CATALOGUE: Format = Format { current: 2, has_options: false };
 /// A file of shares. Its header has no checksum, so an unknown version there reads as damage: a
 /// release that writes a new one must mark the catalogue too.
 pub const SEGMENT: Format = Format::up_to(1);
@@ -37,12 +37,14 @@ const MAGIC: &[u8; 8] = b"VEILMTCH";
 pub struct Format {
     /// The newest version that this release reads and writes.
     pub current: u32,
+    /// Whether a later release may add an option to a value without a new version.
+    has_options: bool,
 }
 
 impl Format {
     /// A kind that has the versions from 1 to `current`.
     pub const fn up_to(current: u32) -> Self {
-        Self { current }
+        Self { current, has_options: true }
     }
 
     /// Fails unless this release reads `version`. `place` names the data in an error.
@@ -72,7 +74,7 @@ impl Format {
         match postcard::take_from_bytes(self.contents(bytes, &place)?) {
             Ok((value, [])) => Ok(value),
             // The checksum is right, so an unknown variant or a value out of range was meant.
-            Err(postcard::Error::SerdeDeCustom) => bail!(
+            Err(postcard::Error::SerdeDeCustom) if self.has_options => bail!(
                 UnsupportedFormat,
                 "{place} uses an option that this release does not know; upgrade veilmatch"
             ),
