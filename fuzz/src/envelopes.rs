@@ -7,8 +7,10 @@ use futures_lite::future::block_on;
 use futures_lite::{StreamExt, stream};
 use veilmatch::{ErrorKind, Sealer};
 use veilmatch_base::{Error, Frame, Nonce, Party, Route};
+use veilmatch_disk::text::read_toml;
 use veilmatch_gallery::Verdict;
-use veilmatch_service::insider::{self, Deployment, Outgoing};
+use veilmatch_gallery_service::deployment::Deployment;
+use veilmatch_service::wire;
 use veilmatch_sharing::envelope::{Destination, SealKey};
 use veilmatch_sharing::{Side, split_probe};
 
@@ -36,7 +38,7 @@ static SEALING: LazyLock<Sealing> = LazyLock::new(|| {
     let folder = Folder::deployed(Kind::Cosine);
     let path = &folder.path("deployment.toml");
     let (setup, sealer) =
-        (insider::read_toml::<Deployment>(path).unwrap().setup, Sealer::open(path).unwrap());
+        (read_toml::<Deployment>(path).unwrap().setup, Sealer::open(path).unwrap());
     let setup = Destination::new(&setup, Default::default()).unwrap();
     let keys = ["server-a/seal.key", "server-b/seal.key"]
         .map(|name| SealKey::parse(str::from_utf8(&folder.read(name)).unwrap()).unwrap());
@@ -55,7 +57,7 @@ pub fn run(input: &[u8]) {
         STREAM => link(input),
         REQUEST_ID => {
             let text = String::from_utf8_lossy(input.0);
-            if let Ok(nonce) = insider::parse_nonce(&text) {
+            if let Ok(nonce) = wire::parse_nonce(&text) {
                 assert_eq!(hex::encode(nonce.0), text.to_lowercase());
             }
         }
@@ -69,7 +71,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
     let refusal = Error::new(ErrorKind::Busy, "later");
     let frame = Route::new(REQUEST, Party::ServerA, Party::Client).write(&refusal, "body".into());
     let mut seeds = vec![
-        [&[BODY], &insider::encode(&frame)[..]].concat(),
+        [&[BODY], &wire::encode(&frame)[..]].concat(),
         [&[STREAM, 5], &streamed(vec![frame.clone(), frame])[..]].concat(),
         [&[REQUEST_ID], hex::encode(REQUEST.0).as_bytes()].concat(),
         [&[CHALLENGE], challenge().as_bytes()].concat(),
@@ -84,8 +86,8 @@ pub fn seeds() -> Vec<Vec<u8>> {
 }
 
 fn body(bytes: &[u8]) {
-    let Ok(frame) = insider::decode(Bytes::copy_from_slice(bytes)) else { return };
-    assert_eq!(insider::encode(&frame), bytes);
+    let Ok(frame) = wire::decode(Bytes::copy_from_slice(bytes)) else { return };
+    assert_eq!(wire::encode(&frame), bytes);
     let outcome = Route::new(REQUEST, Party::Client, Party::ServerA).read::<Error>(frame);
     assert!(outcome.is_err(), "a refusal passed for a message");
 }
@@ -95,7 +97,7 @@ fn link(mut input: Input) {
     let piece = 1 + usize::from(input.byte());
     let pieces: Vec<_> = input.0.chunks(piece).map(Bytes::copy_from_slice).collect();
     let (sender, frames) = async_channel::unbounded();
-    block_on(insider::receive(Outgoing::Parts(Box::pin(stream::iter(pieces))), sender));
+    block_on(wire::receive(wire::streamed(stream::iter(pieces)), sender));
     let read = streamed(block_on(frames.collect()));
     let rest = input.0.strip_prefix(&read[..]).expect("a frame came out that did not go in");
     if let ([head, body, ..], _) = rest.as_chunks() {
@@ -107,7 +109,7 @@ fn link(mut input: Input) {
 fn streamed(frames: Vec<Frame>) -> Vec<u8> {
     let (sender, receiver) = async_channel::unbounded();
     frames.into_iter().for_each(move |frame| sender.try_send(frame).unwrap());
-    let Outgoing::Parts(parts) = Outgoing::link(None, receiver) else { unreachable!() };
+    let parts = wire::link(None, receiver).into_data_stream().map(Result::unwrap);
     block_on(parts.collect::<Vec<_>>()).concat()
 }
 
@@ -161,7 +163,7 @@ mod tests {
         let sent = streamed(vec![Frame { head: "head".into(), body: body.clone() }]);
         let pieces: Vec<_> = sent.chunks(1_000_003).map(Bytes::copy_from_slice).collect();
         let (sender, frames) = async_channel::unbounded();
-        block_on(insider::receive(Outgoing::Parts(Box::pin(stream::iter(pieces))), sender));
+        block_on(wire::receive(wire::streamed(stream::iter(pieces)), sender));
         assert!(frames.try_recv().unwrap().body == body);
     }
 
@@ -174,9 +176,9 @@ mod tests {
             words.nth(1).unwrap().parse().unwrap()
         }
         let lens = stream::once([0u32, 1 << 30].map(u32::to_le_bytes).concat().into());
-        let body = Outgoing::Parts(Box::pin(lens.chain(stream::pending())));
+        let body = wire::streamed(lens.chain(stream::pending()));
         let (before, (sender, _frames)) = (reserved_kib(), async_channel::unbounded());
-        let mut waiting = Box::pin(insider::receive(body, sender));
+        let mut waiting = Box::pin(wire::receive(body, sender));
         assert!(block_on(futures_lite::future::poll_once(&mut waiting)).is_none());
         assert!(reserved_kib() < before + (512 << 10));
     }

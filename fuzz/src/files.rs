@@ -9,14 +9,18 @@ use serde::de::DeserializeOwned;
 use tempfile::TempDir;
 use veilmatch::{Existing, Metric, Sealer, Spec, gate, login};
 use veilmatch_base::format::CARD;
+use veilmatch_disk::text::{read_toml, to_toml};
+use veilmatch_gallery_service::config::Config;
+use veilmatch_gallery_service::deployment::{Deployment, Descriptor};
+use veilmatch_gallery_service::remote::ClientFile;
 use veilmatch_gate::{Issuer, Protocol};
-use veilmatch_service::insider::{self, Address, Card, ClientFile, Config, Deployment, Identity};
+use veilmatch_service::{Address, Identity};
 use veilmatch_sharing::envelope::SealKey;
 use veilmatch_sharing::{Setup, share_bytes, split_probe};
 use veilmatch_store::Database;
 
 use crate::gallery::Kind;
-use crate::gate::OFFICE;
+use crate::gate::PROVISIONED;
 use crate::input::{Input, encode, pack, unpack};
 
 /// A temporary one.
@@ -61,7 +65,7 @@ const READERS: [Reader; 18] = [
     ("login.key", true, login_key),
     ("server-a/config.toml", false, |path| _ = Config::read(&path)),
     ("server-a/server-a.card", false, |path| {
-        _ = reads_back::<Card>(path).map(|it| it.certificate().is_ok())
+        _ = reads_back::<Descriptor>(path).map(|it| it.certificate().is_ok())
     }),
     ("server-a/identity.pem", false, identity),
     ("server-a/seal.key", false, |path| _ = SealKey::parse(&text(path)).map(|key| key.public())),
@@ -72,7 +76,7 @@ const READERS: [Reader; 18] = [
     ("login/token.key", false, login_server),
     ("address", false, address),
     ("database", false, database),
-    ("terminal.news", true, news),
+    ("terminal.news", true, status),
 ];
 
 /// The files of a login server, which is opened with all of them.
@@ -94,10 +98,10 @@ pub fn seeds() -> Vec<Vec<u8>> {
     let provider = Folder::new();
     gate::Provider::create(Some(&provider.path("")), Kind::Cosine.spec(), <_>::default()).unwrap();
     folder.write("provider.key", &provider.read("provider.key"));
-    folder.write("invitation", &OFFICE.invitation);
-    folder.write("terminal", &OFFICE.terminal);
-    folder.write("terminal.news", &OFFICE.news);
-    folder.write("device", &OFFICE.device);
+    folder.write("invitation", &PROVISIONED.invitation);
+    folder.write("terminal", &PROVISIONED.terminal);
+    folder.write("terminal.news", &PROVISIONED.status);
+    folder.write("device", &PROVISIONED.device);
     login::save_key(&crate::login::SCENE.key, &folder.path("login.key")).unwrap();
     LOGIN_SERVER.iter().for_each(|(name, bytes)| folder.write(&format!("login/{name}"), bytes));
     folder.write("setup", &CARD.pack(1, &Setup::fresh(Kind::NoDealer.spec()).unwrap().0));
@@ -134,10 +138,10 @@ fn text(path: PathBuf) -> String {
 
 /// What was read can be written, and is then read as the same.
 fn reads_back<T: Serialize + DeserializeOwned>(path: PathBuf) -> Option<T> {
-    let value: T = insider::read_toml(&path).ok()?;
+    let value: T = read_toml(&path).ok()?;
     let copy = &path.with_extension("copy");
-    fs::write(copy, insider::to_toml("", &value)).unwrap();
-    assert_eq!(encode(&insider::read_toml::<T>(copy).unwrap()), encode(&value));
+    fs::write(copy, to_toml("", &value)).unwrap();
+    assert_eq!(encode(&read_toml::<T>(copy).unwrap()), encode(&value));
     Some(value)
 }
 
@@ -174,10 +178,10 @@ fn provider(path: PathBuf) {
     }
 }
 
-/// A terminal can do without its news.
-fn news(path: PathBuf) {
+/// A terminal can do without its revocation status.
+fn status(path: PathBuf) {
     let terminal = &path.with_extension("");
-    fs::write(terminal, &OFFICE.terminal).unwrap();
+    fs::write(terminal, &PROVISIONED.terminal).unwrap();
     gate::Terminal::open(terminal).unwrap();
 }
 

@@ -1,4 +1,4 @@
-//! Gate mode's messages, what its provider signs, and the enrolment proof.
+//! Gate mode's messages, what its provider signs, and the enrollment proof.
 
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
@@ -11,11 +11,12 @@ use veilmatch_gate::messages::{self, Greeting, Hello, Show, Shown, Welcome, is, 
 use veilmatch_gate::paillier::{self, SecretKey};
 use veilmatch_gate::proof::{self, Application, Context};
 use veilmatch_gate::{
-    Credential, Decision, Device, Issuer, Pass, Protocol, SigningKey, Standing, Terminal, Wire,
+    Credential, Decision, Device, Issuer, Pass, Protocol, RevocationStatus, SigningKey, Terminal,
+    Wire,
 };
-use veilmatch_service::insider::{
-    Ask, Desk, Identity, Order, Redeem, Redeemed, Refresh, Refreshed,
-};
+use veilmatch_gate_service::messages::{Ask, Order, Redeem, Redeemed, Refresh, Refreshed};
+use veilmatch_gate_service::net::Handler;
+use veilmatch_service::Identity;
 use veilmatch_template::squared_norm;
 
 use crate::files::Folder;
@@ -34,7 +35,7 @@ const MATCH: u8 = 0;
 const CREDENTIAL: u8 = 1;
 const PASS: u8 = 2;
 const APPLICATION: u8 = 3;
-const DESK: u8 = 4;
+const PROVIDER: u8 = 4;
 
 /// A provider, and a device whose keys are known.
 struct Scene {
@@ -60,17 +61,17 @@ static APPLIED: LazyLock<Application> = LazyLock::new(|| {
 });
 
 /// A provider with a register, and the files that it has led to.
-pub struct Office {
+pub struct Provisioned {
     provider: Provider,
     pub invitation: Vec<u8>,
     pub terminal: Vec<u8>,
-    pub news: Vec<u8>,
+    pub status: Vec<u8>,
     pub device: Vec<u8>,
     /// The terminal, the device and a stranger.
     callers: [Digest; 3],
 }
 
-pub static OFFICE: LazyLock<Office> = LazyLock::new(|| {
+pub static PROVISIONED: LazyLock<Provisioned> = LazyLock::new(|| {
     let (folder, mut settings) = (Folder::new(), Settings::default());
     (settings.key_bits, settings.offline_hours) = (KEY_BITS, 1);
     let provider = Provider::create(None, Kind::Cosine.spec(), settings).unwrap();
@@ -79,7 +80,7 @@ pub static OFFICE: LazyLock<Office> = LazyLock::new(|| {
     let (device, ..) = Enrolled::enroll(&invitation.unwrap(), &template, Some(&file)).unwrap();
     let door = provider.issue_terminal("door", Some(&folder.path("terminal"))).unwrap();
     door.check(Peer::Here(device), &template, Duration::from_secs(60)).unwrap();
-    let [invitation, terminal, news, device] =
+    let [invitation, terminal, status, device] =
         ["invitation", "terminal", "terminal.news", "device"].map(|name| folder.read(name));
     let caller = |file: &[u8]| {
         let text = String::from_utf8_lossy(file);
@@ -87,7 +88,7 @@ pub static OFFICE: LazyLock<Office> = LazyLock::new(|| {
         blake3::hash(&identity.certificate).into()
     };
     let callers = [caller(&terminal), caller(&device), DOOR];
-    Office { provider, invitation, terminal, news, device, callers }
+    Provisioned { provider, invitation, terminal, status, device, callers }
 });
 
 struct Closure<F>(F);
@@ -106,7 +107,7 @@ pub fn run(input: &[u8]) {
         CREDENTIAL => scene.show(input),
         PASS => scene.pass(input),
         APPLICATION => apply(input),
-        _ => OFFICE.call(input),
+        _ => PROVISIONED.call(input),
     }
 }
 
@@ -117,7 +118,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         seeds.extend([vec![MATCH, choice, 1], vec![PASS, choice]]);
         seeds.push([&[CREDENTIAL, choice], &FLIP[..]].concat());
     }
-    let Office { provider, callers, .. } = &*OFFICE;
+    let Provisioned { provider, callers, .. } = &*PROVISIONED;
     let (refresh, order) = (write(&Refresh(None), &[]), write(&Order, &[]));
     let redeem = write(&Redeem { serial: NONCE, ticket: NONCE }, &[]);
     let answer = |caller, request| provider.answer(caller, NONCE, request).unwrap();
@@ -125,7 +126,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
     let replies = [answer(callers[0], &refresh), answer(callers[0], &redeem)];
     let calls = [(0, refresh), (0, redeem), (1, order), (1, choices), (2, write(&Ask, &[]))];
     for (caller, message) in calls.into_iter().chain(replies.map(|reply| (0, reply))) {
-        seeds.push([&[DESK, 0, caller], &message[..]].concat());
+        seeds.push([&[PROVIDER, 0, caller], &message[..]].concat());
     }
     LazyLock::force(&APPLIED);
     seeds
@@ -156,10 +157,10 @@ impl Scene {
     /// A terminal that has seen nobody checks vector `row` against whatever is behind `wire`.
     fn check(&self, row: usize, wire: impl Wire + 'static) -> Result<Decision> {
         let (terms, pass) = (self.issuer.terms(), self.issuer.sign(self.pass.clone()));
-        let (terminal, standing) =
-            (Terminal::new(terms.clone()), Standing { pass, revoked: vec![] });
-        let visit = terminal.greet(Box::new(wire), &standing, NOW, |_, _| None)?;
-        terminal.decide(visit, &terms.quantize("probe", &Kind::Cosine.vector(row))?, &standing, NOW)
+        let (terminal, status) =
+            (Terminal::new(terms.clone()), RevocationStatus { pass, revoked: vec![] });
+        let visit = terminal.greet(Box::new(wire), &status, NOW, |_, _| None)?;
+        terminal.decide(visit, &terms.quantize("probe", &Kind::Cosine.vector(row))?, &status, NOW)
     }
 
     fn converse(&self, mut input: Input) -> Tap {
@@ -219,7 +220,7 @@ fn apply(input: Input) {
     assert_eq!(accepted, encode(&application) == encode(&*APPLIED));
 }
 
-impl Office {
+impl Provisioned {
     /// Any message, to the provider and as if from it.
     fn call(&self, mut input: Input) {
         let (caller, message) = (input.pick(&self.callers), input.0);

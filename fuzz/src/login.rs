@@ -17,7 +17,7 @@ const SIGNATURE_BYTES: usize = 64;
 const DEVICE: u8 = 0;
 const SERVER: u8 = 1;
 
-const ENROLMENT: u8 = 0;
+const ENROLLMENT: u8 = 0;
 const LOGIN: u8 = 1;
 const RECORD: u8 = 2;
 const UNSIGNED: u8 = 3;
@@ -29,7 +29,7 @@ pub struct Scene {
     verifier: Verifier,
     pub key: Key,
     record: Record,
-    enrolment: Vec<u8>,
+    enrollment: Vec<u8>,
     login: Vec<u8>,
 }
 
@@ -44,14 +44,14 @@ pub static SCENE: LazyLock<Scene> = LazyLock::new(|| {
     let (key, _) =
         Key::enroll(server.realm(), "alice", &FACE, &code, |_| Ok(()), &mut carrier).unwrap();
     key.login(&FACE, "note", &mut carrier).unwrap();
-    let [_, enrolment, _, login, _] = sent.try_into().unwrap();
+    let [_, enrollment, _, login, _] = sent.try_into().unwrap();
     let verifier = Verifier::new(server.realm().clone());
-    let Ok(Request::Enroll(signed)) = Request::parse(server.realm(), &enrolment) else { panic!() };
+    let Ok(Request::Enroll(signed)) = Request::parse(server.realm(), &enrollment) else { panic!() };
     let record = verifier.enroll(&signed).unwrap();
-    Scene { server, verifier, key, record, enrolment, login }
+    Scene { server, verifier, key, record, enrollment, login }
 });
 
-/// The bound is tight, so that the server has few distances to search.
+/// The threshold is tight, so that the server has few distances to search.
 pub fn spec() -> Spec {
     Spec::builder(FACE.len(), Metric::Cosine).min_similarity(0.999).build().unwrap()
 }
@@ -59,7 +59,7 @@ pub fn spec() -> Spec {
 pub fn run(input: &[u8]) {
     let (mut input, scene) = (Input(input), &*SCENE);
     match input.byte() % 5 {
-        ENROLMENT => scene.enrol(input),
+        ENROLLMENT => scene.enroll(input),
         LOGIN => {
             let message = scene.signed(input, &scene.login);
             assert_eq!(scene.challenges(&message, &scene.record), message == scene.login);
@@ -80,12 +80,12 @@ pub fn run(input: &[u8]) {
 pub fn seeds() -> Vec<Vec<u8>> {
     let mut seeds = SCENE.converse(Input(&[0])).seeds(&[CONVERSATION, 0], &mut <_>::default());
     seeds.push(vec![CONVERSATION, 1]);
-    for mode in [ENROLMENT, LOGIN, RECORD] {
+    for mode in [ENROLLMENT, LOGIN, RECORD] {
         seeds.extend([vec![mode], [&[mode], &FLIP[..]].concat()]);
     }
     let answer =
         Step::Answer.message(&[&[0; size_of::<Nonce>() + veilmatch_login::target::Target::BYTES]]);
-    for message in [&Step::Hello.message(&[]), &SCENE.enrolment, &SCENE.login, &answer] {
+    for message in [&Step::Hello.message(&[]), &SCENE.enrollment, &SCENE.login, &answer] {
         seeds.push([&[UNSIGNED], &message[..]].concat());
     }
     seeds
@@ -102,13 +102,13 @@ impl Scene {
         [&content[..], &self.key.secrets().signer.sign(hash.as_bytes()).to_bytes()].concat()
     }
 
-    fn enrol(&self, input: Input) {
-        let message = self.signed(input, &self.enrolment);
+    fn enroll(&self, input: Input) {
+        let message = self.signed(input, &self.enrollment);
         let accepted = match Request::parse(self.key.realm(), &message) {
             Ok(Request::Enroll(signed)) => self.verifier.enroll(&signed).is_ok(),
             _ => false,
         };
-        assert_eq!(accepted, message == self.enrolment);
+        assert_eq!(accepted, message == self.enrollment);
     }
 
     fn challenges(&self, message: &[u8], record: &Record) -> bool {

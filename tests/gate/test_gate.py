@@ -195,8 +195,8 @@ def test_a_foreign_or_revoked_terminal_gets_no_answer(provider, alice):
 def test_a_register_of_a_later_release_is_refused(tmp_path):
     create(tmp_path / "office")
     with closing(sqlite3.connect(tmp_path / "office" / "register.db")) as register:
-        register.execute("PRAGMA user_version = 2")
-    with pytest.raises(veilmatch.FormatError, match="format 2"):
+        register.execute("PRAGMA user_version = 3")
+    with pytest.raises(veilmatch.FormatError, match="format 3"):
         gate.Provider.open(tmp_path / "office")
 
 

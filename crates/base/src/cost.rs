@@ -75,6 +75,23 @@ impl Meter {
         self.cost.set(cost);
     }
 
+    /// Counts one round trip, whose time is not this party's.
+    pub fn round_trip<E>(
+        &self,
+        sent: usize,
+        call: impl FnOnce() -> Result<Vec<u8>, E>,
+    ) -> Result<Vec<u8>, E> {
+        let paused = self.pause();
+        let answer = call()?;
+        drop(paused);
+        self.charge(|usage| {
+            usage.sent += sent as u64;
+            usage.received += answer.len() as u64;
+            usage.rounds += 1;
+        });
+        Ok(answer)
+    }
+
     /// Stops the clock until the guard is dropped.
     pub fn pause(&self) -> impl Drop {
         struct Paused<'a>(&'a Meter);

@@ -144,6 +144,12 @@ impl Error {
         }
     }
 
+    /// The same error, after some words on what it has prevented.
+    #[doc(hidden)]
+    pub fn context(self, words: impl fmt::Display) -> Self {
+        Self::new(self.kind, format!("{words}: {self}"))
+    }
+
     /// The cause.
     pub fn kind(&self) -> ErrorKind {
         self.kind
@@ -158,11 +164,19 @@ impl fmt::Display for Error {
 
 impl std::error::Error for Error {}
 
-/// Returns an [`Error`] of the named kind, with a formatted message.
+/// An [`Error`] of the named kind, with a formatted message.
+#[macro_export]
+macro_rules! err {
+    ($kind:ident, $($message:tt)+) => {
+        $crate::Error::new($crate::ErrorKind::$kind, format!($($message)+))
+    };
+}
+
+/// Returns an [`err!`].
 #[macro_export]
 macro_rules! bail {
-    ($kind:ident, $($message:tt)+) => {
-        return Err($crate::Error::new($crate::ErrorKind::$kind, format!($($message)+)).into())
+    ($($error:tt)+) => {
+        return Err($crate::err!($($error)+).into())
     };
 }
 

@@ -11,6 +11,7 @@ pub mod ids;
 pub mod interrupt;
 mod link;
 pub mod memory;
+mod names;
 mod secret;
 mod seed;
 pub mod wire;

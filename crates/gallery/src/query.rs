@@ -1,9 +1,7 @@
 //! What a search may reveal, and how it compares.
 
-use std::str::FromStr;
-
 use serde::{Deserialize, Serialize};
-use veilmatch_base::{Error, Result, bail};
+use veilmatch_base::named;
 use veilmatch_mpc::gates::Comparison;
 
 /// All that the client learns from a search. The servers learn none of it.
@@ -21,30 +19,14 @@ pub enum Reveal {
     Best,
 }
 
+named!(Reveal { Ids = "ids", Any = "any", Count = "count", Best = "best" }
+    else Usage, "a search reveals ids, any, count or best");
+
 impl Reveal {
-    /// Every answer.
-    pub const ALL: &[Self] = &[Self::Ids, Self::Any, Self::Count, Self::Best];
-
-    /// The name that users type.
-    pub fn name(self) -> &'static str {
-        ["ids", "any", "count", "best"][self as usize]
-    }
-
     /// Whether the answer has ids in it.
     #[doc(hidden)]
     pub fn names_people(self) -> bool {
         matches!(self, Self::Ids | Self::Best)
-    }
-}
-
-impl FromStr for Reveal {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        match Self::ALL.iter().copied().find(|known| known.name() == name) {
-            Some(reveal) => Ok(reveal),
-            None => bail!(Usage, "a search reveals ids, any, count or best, not {name:?}"),
-        }
     }
 }
 

@@ -233,8 +233,8 @@ fn decide(
     let high = &addend[MULTIPLIER_BITS..];
     add(gates, &mut product[MULTIPLIER_BITS..], 0, |gates, at| gates.known(high[at]));
 
-    let [too_high, reaches] = [layout.max_score + 1, layout.threshold].map(|bound| {
-        let complement = |gates: &mut _, at| Gates::known(gates, (!bound >> at & 1) as u8);
+    let [too_high, reaches] = [layout.max_score + 1, layout.threshold].map(|limit| {
+        let complement = |gates: &mut _, at| Gates::known(gates, (!limit >> at & 1) as u8);
         add(gates, &mut Secret::concat([&*score]), one, complement)
     });
     let agreements = product.iter().zip(scaled).map(|(own, given)| own ^ given ^ one);

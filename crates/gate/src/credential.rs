@@ -71,7 +71,7 @@ impl Pass {
 
 /// What a terminal last heard from its provider.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Standing {
+pub struct RevocationStatus {
     /// For showing to devices.
     pub pass: Signed<Pass>,
     /// The serials of the revoked credentials that have not expired.

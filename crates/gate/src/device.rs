@@ -32,7 +32,7 @@ pub struct DeviceKeys {
 }
 
 impl DeviceKeys {
-    /// New keys, and the application that enrols `template` under them.
+    /// New keys, and the application that enrolls `template` under them.
     pub fn apply(context: Context, template: &[impl Entry]) -> Result<(Self, Application)> {
         let template = context.terms.quantize("template", template)?;
         let (key, signer) = (SecretKey::generate(context.terms.key_bits()), SigningKey::fresh());
@@ -50,7 +50,7 @@ pub struct Device {
     credential: Signed<Credential>,
     name: Digest,
     /// Circuits that the provider has garbled, by their tickets. They are never stored.
-    stock: Mutex<Vec<(Process, Nonce, Circuit)>>,
+    pool: Mutex<Vec<(Process, Nonce, Circuit)>>,
     /// When each terminal was answered in the last hour.
     answered: Mutex<HashMap<Digest, VecDeque<i64>>>,
 }
@@ -65,8 +65,8 @@ impl Device {
             Unauthenticated,
             "the credential is another device's"
         );
-        let (name, stock, answered) = (messages::name(&credential), <_>::default(), <_>::default());
-        Ok(Self { terms, key, signer, credential, name, stock, answered })
+        let (name, pool, answered) = (messages::name(&credential), <_>::default(), <_>::default());
+        Ok(Self { terms, key, signer, credential, name, pool, answered })
     }
 
     /// Its provider's.
@@ -81,12 +81,12 @@ impl Device {
 
     /// Keeps a circuit that the provider has garbled, for the next terminal.
     pub fn keep(&self, ticket: Nonce, circuit: Circuit) {
-        self.stock.lock().push((Process::current(), ticket, circuit));
+        self.pool.lock().push((Process::current(), ticket, circuit));
     }
 
     /// How many of those it has.
     pub fn prepared(&self) -> usize {
-        self.stock.lock().iter().filter(|(process, ..)| process.is_current()).count()
+        self.pool.lock().iter().filter(|(process, ..)| process.is_current()).count()
     }
 
     /// A conversation about one match, with the caller whose certificate has the hash `caller`. No terminal
@@ -97,9 +97,9 @@ impl Device {
     }
 
     fn take_circuit(&self) -> Option<(Nonce, Circuit)> {
-        let mut stock = self.stock.lock();
-        stock.retain(|(process, ..)| process.is_current());
-        stock.pop().map(|(_, ticket, circuit)| (ticket, circuit))
+        let mut pool = self.pool.lock();
+        pool.retain(|(process, ..)| process.is_current());
+        pool.pop().map(|(_, ticket, circuit)| (ticket, circuit))
     }
 
     fn charge(&self, terminal: Digest, per_hour: usize, now: i64) -> Result<()> {
@@ -155,11 +155,8 @@ impl Session {
         });
         self.state = state;
         self.cost += meter.take();
-        if online {
-            self.cost.online.rounds += 1
-        } else {
-            self.cost.offline.rounds += 1
-        }
+        let phase = if online { &mut self.cost.online } else { &mut self.cost.offline };
+        phase.rounds += 1;
         Ok(answer)
     }
 

@@ -5,6 +5,16 @@
 //! Nothing here does I/O or reads a clock. The [`Terminal`] asks through a [`Wire`], and the device's
 //! [`Session`] answers. The provider's part is [`Issuer`], and [`Dealing`] if it garbles in advance.
 //!
+//! Each module uses only those above it in this table.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | [`paillier`], `signing`, `garbling` | encryption, signatures and half gates |
+//! | `protocol`, [`packing`], `terms` | the three protocols, the score in a ciphertext, and the public parameters |
+//! | [`proof`], `credential` | an enrollment's proof, and what the provider signs |
+//! | [`messages`], [`circuit`] | what a terminal and a device say, and protocol 3's garbled circuit |
+//! | `device`, `terminal` | the parties |
+//!
 //! This crate is internal to `veilmatch`, and any release may change it.
 
 pub mod circuit;
@@ -15,14 +25,16 @@ pub mod messages;
 pub mod packing;
 pub mod paillier;
 pub mod proof;
+mod protocol;
 mod signing;
 mod terminal;
 mod terms;
 
 pub use circuit::Dealing;
-pub use credential::{Credential, Issuer, Pass, Standing};
+pub use credential::{Credential, Issuer, Pass, RevocationStatus};
 pub use device::{Device, DeviceKeys, Session};
 pub use messages::Wire;
+pub use protocol::Protocol;
 pub use signing::{Signed, SigningKey, Statement};
-pub use terminal::{Decision, Terminal, VISIT_SECONDS, Visit};
-pub use terms::{DEFAULT_KEY_BITS, MAX_DIM, Protocol, Terms};
+pub use terminal::{Decision, Terminal, VISIT_SECONDS, Visit, max_message_bytes};
+pub use terms::{DEFAULT_KEY_BITS, MAX_DIM, Terms};

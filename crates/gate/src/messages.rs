@@ -5,10 +5,10 @@
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use veilmatch_base::codec::{self, Digest};
-use veilmatch_base::{Cost, Message, Nonce, Result, ensure, tags, wire};
+use veilmatch_base::codec::Digest;
+use veilmatch_base::{Cost, Message, Nonce, Result, codec, ensure, tags, wire};
 
-use crate::{Credential, Pass, Signed, Statement, Terms};
+use crate::{Credential, Pass, Signed, Statement};
 
 /// Carries one conversation. It must keep messages private and intact, prove to the other end who the
 /// caller is, and give up in bounded time.
@@ -69,7 +69,7 @@ pub struct Shown(pub Signed<Credential>);
 pub struct Verdict {
     /// The one of the [`Greeting`].
     pub token: Nonce,
-    /// Whether the score reaches the bound.
+    /// Whether the score reaches the threshold.
     pub matched: bool,
 }
 
@@ -109,12 +109,6 @@ bodies! {
 /// The hash by which a credential is cached.
 pub fn name(credential: &Signed<Credential>) -> Digest {
     codec::digest("veilmatch gate credential", credential)
-}
-
-/// No message of a match is longer.
-pub fn max_bytes(terms: &Terms) -> usize {
-    let credential = (terms.layout().ciphertexts + 1) * terms.key_bits() / 4;
-    credential.max(crate::circuit::garbled_bytes(terms.layout())) + 4096
 }
 
 /// A message and its body.

@@ -105,8 +105,8 @@ impl Packed {
         let mut entries = key.read(bytes, layout.ciphertexts)?;
         let norm = entries.pop_if(|_| layout.has_norm);
         let (cipher, offset) = (&key.cipher, (layout.max_score / 4).isqrt());
-        let excess = cipher.pow(&cipher.product(&entries), &Int::from(u128::from(offset)));
-        let correction = cipher.invert_vartime(&excess).expect("they are units");
+        let offsets = cipher.pow(&cipher.product(&entries), &Int::from(u128::from(offset)));
+        let correction = cipher.invert_vartime(&offsets).expect("they are units");
         Ok(Self { powers: Powers::new(cipher, &entries), key, norm, offset, correction })
     }
 

@@ -1,8 +1,8 @@
-//! The proof of an enrolment: the key is well made, the device knows the plaintexts, and their squared
+//! The proof of an enrollment: the key is well made, the device knows the plaintexts, and their squared
 //! norm lies in the spec's range over the integers. It replaces the paper's figures 9 and 10.
 //!
-//! The *entries* `x` are the template, four numbers whose squares fill its squared norm up to the most,
-//! four whose squares are its excess over the least, and last the negated squared norm.
+//! The *entries* `x` are the template, nine numbers whose squares fill its squared norm up to the most,
+//! nine whose squares are its excess over the least, and last the negated squared norm.
 //!
 //! - *Key.* `N` has no factor below `2^16`, and eight hashed units have `N`-th roots. So it is
 //!   coprime to its totient, and every unit encrypts exactly one plaintext.
@@ -21,7 +21,8 @@ use serde::{Deserialize, Serialize};
 use veilmatch_base::codec::{self, Digest};
 use veilmatch_base::{Compute, Nonce, Result, Secret, bail, ensure};
 use veilmatch_bignum::{Int, Modulus, Powers, Residue};
-use veilmatch_template::squared_norm;
+use veilmatch_template::{SQUARES, squared_norm, squares};
+use zeroize::Zeroizing;
 
 use crate::Terms;
 use crate::paillier::{self, PublicKey, SecretKey};
@@ -30,7 +31,7 @@ const LEAST_FACTOR: u32 = 1 << 16;
 /// A false claim survives a round with probability `1 / LEAST_FACTOR`.
 const ROUNDS: usize = 8;
 const ROWS: usize = 128;
-const SLACK: usize = 8;
+const SLACK: usize = 2 * SQUARES;
 const SUMS: usize = 3;
 /// A row's sum has at most 62 bits.
 const ROW_MASK_BITS: usize = 124;
@@ -91,12 +92,10 @@ pub fn entries(terms: &Terms, key: &PublicKey, template: &[i32]) -> Result<Vec<R
     let ((least, most), norm) =
         (terms.spec().encoding().squared_norms, squared_norm(template) as u64);
     ensure!((least..=most).contains(&norm), InvalidTemplate, "the template's norm is out of range");
-    let mut slack = Secret::<u64>::zeroed(SLACK);
-    for (roots, sum) in slack.chunks_mut(4).zip([most - norm, norm - least]) {
-        assert!(split_into_squares_vartime(sum, roots), "four squares make any number");
-    }
+    let slack = Zeroizing::new([most - norm, norm - least].map(squares));
     let numbers = template.iter().map(|&entry| i64::from(entry));
-    let numbers = numbers.chain(slack.iter().map(|&root| root as i64)).chain([-(norm as i64)]);
+    let numbers =
+        numbers.chain(slack.iter().flatten().map(|&root| root as i64)).chain([-(norm as i64)]);
     Ok(numbers.map(|number| key.plain.signed(number)).collect())
 }
 
@@ -211,7 +210,7 @@ fn sums(terms: &Terms) -> [Sum; SUMS] {
     let (dim, (least, most)) = (terms.spec().dim(), terms.spec().encoding().squared_norms);
     [
         Sum { squares: 0..dim, adds_last: true, total: 0 },
-        Sum { squares: dim + 4..dim + SLACK, adds_last: true, total: -(least as i64) },
+        Sum { squares: dim + SQUARES..dim + SLACK, adds_last: true, total: -(least as i64) },
         Sum { squares: dim..dim + SLACK, adds_last: false, total: (most - least) as i64 },
     ]
 }
@@ -314,26 +313,4 @@ fn products(modulus: &Modulus, bases: &[Residue], relations: &[Relation]) -> Res
             .collect::<Vec<_>>())
     })?;
     Ok((0..relations.len()).map(|at| modulus.product(parts.iter().map(|part| &part[at]))).collect())
-}
-
-/// Fills `roots` with numbers whose squares make `sum`, if there are any. Its time tells a little about
-/// the template's norm, once, on the device.
-fn split_into_squares_vartime(sum: u64, roots: &mut [u64]) -> bool {
-    let count = roots.len() as u64;
-    if sum == 0 || count == 0 {
-        roots.fill(0);
-        return sum == 0;
-    }
-    // Such sums have few solutions, which a search would take long to meet.
-    if sum.is_multiple_of(4) {
-        let found = split_into_squares_vartime(sum / 4, roots);
-        roots.iter_mut().for_each(|root| *root *= 2);
-        return found;
-    }
-    // By Legendre, three squares make any other odd number.
-    (count != 3 || sum % 8 != 7)
-        && ((sum / count).isqrt()..=sum.isqrt()).rev().any(|root| {
-            roots[0] = root;
-            split_into_squares_vartime(sum - root * root, &mut roots[1..])
-        })
 }

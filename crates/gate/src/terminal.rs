@@ -6,24 +6,30 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use veilmatch_base::codec::Digest;
 use veilmatch_base::{
-    Compute, Cost, Error, ErrorKind, Meter, Nonce, Phase, Result, Seed, bail, ensure, ids,
+    Compute, Cost, Error, ErrorKind, Meter, Nonce, Phase, Result, Seed, bail, ensure, err, ids,
 };
 use veilmatch_bignum::Int;
 use veilmatch_os::Process;
 
-use crate::circuit::{Dealing, Garbling};
+use crate::circuit::{Dealing, Garbling, garbled_bytes};
 use crate::messages::{
-    self, Challenge, Hello, Opened, Ready, Show, Shown, Verdict, Welcome, read, read_with, write,
+    Challenge, Hello, Opened, Ready, Show, Shown, Verdict, Welcome, read, read_with, write,
 };
 use crate::packing::{Blinding, Cloak, Packed};
-use crate::paillier::{self, PublicKey};
-use crate::{Protocol, Standing, Terms, Wire};
+use crate::paillier::PublicKey;
+use crate::{Protocol, RevocationStatus, Terms, Wire, messages, paillier};
 
 /// For how long a greeted device waits for its probe.
 pub const VISIT_SECONDS: i64 = 300;
 /// The memory for the credentials of recent visitors.
 const CACHE_BYTES: usize = 32 << 20;
 const MAX_REFUSAL_CHARS: usize = 300;
+
+/// No message of a match is longer.
+pub fn max_message_bytes(terms: &Terms) -> usize {
+    let credential = (terms.layout().ciphertexts + 1) * terms.key_bits() / 4;
+    credential.max(garbled_bytes(terms.layout())) + 4096
+}
 
 /// A terminal's terms, and the credentials that it has seen lately. Those are never stored.
 pub struct Terminal {
@@ -88,18 +94,18 @@ impl Terminal {
     pub fn greet(
         &self,
         wire: Box<dyn Wire>,
-        standing: &Standing,
+        status: &RevocationStatus,
         now: i64,
         redeem: impl FnOnce(Nonce, Nonce) -> Option<Seed>,
     ) -> Result<Visit> {
         let (terms, protocol) = (&self.terms, self.terms.protocol());
         let mut device =
             Metered { wire, meter: Meter::start(Phase::Offline), spent: Cost::default() };
-        let hello = Hello { pass: standing.pass.clone(), nonce: Nonce::fresh() };
+        let hello = Hello { pass: status.pass.clone(), nonce: Nonce::fresh() };
         let welcome: Welcome = read(&device.call(write(&hello, &[]))?)?;
         let known = self.recognise(&mut device, welcome.credential)?;
         let greeting = welcome.greeting.open(&known.signer, &hello.context())?;
-        self.admit(&known, standing, now)?;
+        self.admit(&known, status, now)?;
 
         let secrets = if protocol == Protocol::Garbled {
             let paused = device.meter.pause();
@@ -128,7 +134,7 @@ impl Terminal {
         &self,
         visit: Visit,
         probe: &[i32],
-        standing: &Standing,
+        status: &RevocationStatus,
         now: i64,
     ) -> Result<Decision> {
         let Visit { mut device, known, token, cloaks, secrets, process, since } = visit;
@@ -143,7 +149,7 @@ impl Terminal {
             InvalidTemplate,
             "the probe has another size"
         );
-        self.admit(&known, standing, now)?;
+        self.admit(&known, status, now)?;
         device.meter = Meter::start(Phase::Online);
 
         let (layout, key) = (self.terms.layout(), &known.template.key);
@@ -210,13 +216,12 @@ impl Terminal {
         Ok(known)
     }
 
-    fn admit(&self, known: &Known, standing: &Standing, now: i64) -> Result<()> {
-        self.terms.open(&standing.pass)?.check(now)?;
+    fn admit(&self, known: &Known, status: &RevocationStatus, now: i64) -> Result<()> {
+        self.terms.open(&status.pass)?.check(now)?;
         let refusal = |why| {
-            let message = format!("the credential of {:?} {why}; enrol again", known.account);
-            Err(Error::new(ErrorKind::Unauthenticated, message))
+            Err(err!(Unauthenticated, "the credential of {:?} {why}; enrol again", known.account))
         };
-        match (standing.revoked.contains(&known.serial), now >= known.expires) {
+        match (status.revoked.contains(&known.serial), now >= known.expires) {
             (true, _) => refusal("was revoked"),
             (_, true) => refusal("has expired"),
             _ => Ok(()),
@@ -233,15 +238,7 @@ struct Metered {
 
 impl Metered {
     fn call(&mut self, request: Vec<u8>) -> Result<Vec<u8>> {
-        let (sent, paused) = (request.len() as u64, self.meter.pause());
-        let answer = self.wire.call(request).map_err(distrusted)?;
-        drop(paused);
-        self.meter.charge(|usage| {
-            usage.sent += sent;
-            usage.received += answer.len() as u64;
-            usage.rounds += 1;
-        });
-        Ok(answer)
+        self.meter.round_trip(request.len(), || self.wire.call(request)).map_err(distrusted)
     }
 }
 

@@ -1,42 +1,17 @@
-//! What a provider, its terminals and its devices all agree on.
+//! The public parameters: what a provider, its terminals and its devices all agree on.
 
 use serde::{Deserialize, Serialize, Serializer};
-use veilmatch_base::codec::{self, Digest};
-use veilmatch_base::{Error, ErrorKind, Result, Secret, bail, ensure};
+use veilmatch_base::codec::Digest;
+use veilmatch_base::{Error, Result, Secret, codec, ensure, err};
 use veilmatch_template::{Entry, Spec};
 
 use crate::packing::Layout;
-use crate::{Signed, Statement};
+use crate::{Protocol, Signed, Statement};
 
 /// The size of a device's key, unless the provider chooses 2048.
 pub const DEFAULT_KEY_BITS: usize = 3072;
-/// The most entries in a template. An enrolment then takes about a minute.
+/// The most entries in a template. An enrollment then takes about a minute.
 pub const MAX_DIM: usize = 4096;
-
-/// The paper's three protocols.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub enum Protocol {
-    /// The device sees the score, and is trusted to say whether it matches.
-    DeviceScores = 1,
-    /// The device may cheat, and the terminal sees the score.
-    TerminalScores = 2,
-    /// The device may cheat, and nobody sees the score.
-    #[default]
-    Garbled = 3,
-}
-
-impl TryFrom<i64> for Protocol {
-    type Error = Error;
-
-    fn try_from(number: i64) -> Result<Self> {
-        let all = [Self::DeviceScores, Self::TerminalScores, Self::Garbled];
-        match all.into_iter().find(|&protocol| protocol as i64 == number) {
-            Some(protocol) => Ok(protocol),
-            None => bail!(InvalidSpec, "protocol must be 1, 2 or 3, not {number}"),
-        }
-    }
-}
 
 /// A spec, a protocol, a key size and the provider's public key. Every signature and proof covers them.
 #[derive(Clone, Deserialize)]
@@ -103,12 +78,8 @@ impl Terms {
     pub fn quantize(&self, name: &str, vector: &[impl Entry]) -> Result<Secret<i32>> {
         let (len, dim) = (vector.len(), self.spec().dim());
         ensure!(len == dim, InvalidTemplate, "the {name} has {len} entries, and needs {dim}");
-        match self.spec().quantizer().quantize(vector) {
-            Ok(integers) => Ok(Secret::concat([integers])),
-            Err(fault) => {
-                Err(Error::new(ErrorKind::InvalidTemplate, format!("the {name}: {fault}")))
-            }
-        }
+        let named = |fault| err!(InvalidTemplate, "the {name}: {fault}");
+        Ok(Secret::concat([self.spec().quantizer().quantize(vector).map_err(named)?]))
     }
 }
 

@@ -10,10 +10,7 @@ use zeroize::Zeroizing;
 
 use crate::Scheme;
 use crate::curve::{EXPONENT_BITS, G1Affine, Point, Scalar, combine_vartime, spread};
-use crate::scheme::kept;
-
-/// A base times 1 to 8, for signed digits of four bits.
-pub(crate) type Multiples = [G1Affine; 8];
+use crate::scheme::{Multiples, kept};
 
 const DIGITS: usize = 64;
 

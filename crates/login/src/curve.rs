@@ -6,7 +6,7 @@ use blst::{MultiPoint, p1_affines, p2_affines};
 pub use blstrs::{G1Affine, G2Affine, Scalar};
 use blstrs::{G1Projective, G2Projective};
 use group::{CurveAffine, Group};
-use veilmatch_base::{Compute, Result, bail, random};
+use veilmatch_base::{Compute, Result, bail, err, random};
 use zeroize::Zeroizing;
 
 /// Secret exponents, which are wiped when dropped.
@@ -41,10 +41,9 @@ pub trait Point: CurveAffine<Scalar = Scalar> {
 
     /// A point that [`Self::decode`] has passed before, and that a checksum has kept since.
     fn decode_stored(bytes: &[u8]) -> Result<Self> {
-        match encoding::<Self>(bytes).and_then(|bytes| Self::from_bytes_unchecked(&bytes).into()) {
-            Some(point) => Ok(point),
-            None => bail!(Corrupt, "a stored point is not on its curve"),
-        }
+        encoding::<Self>(bytes)
+            .and_then(|bytes| Self::from_bytes_unchecked(&bytes).into())
+            .ok_or_else(|| err!(Corrupt, "a stored point is not on its curve"))
     }
 
     /// Appends the compressed encoding.

@@ -2,7 +2,6 @@
 
 use std::fmt;
 
-use ed25519_dalek::SigningKey;
 use group::Curve;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -10,13 +9,13 @@ use veilmatch_base::{Cost, Meter, Phase, Result, bail, ensure, random};
 use veilmatch_template::Entry;
 use zeroize::Zeroizing;
 
-use crate::cipher::{self, Encrypted, Probe, Role, Template};
-use crate::curve::{Exponents, G1Affine, Point, Scalar, Stream};
+use crate::cipher::{Encrypted, Probe, Role, Template};
+use crate::curve::{G1Affine, Point, Scalar, Stream};
 use crate::proof::Statement;
 use crate::target::Target;
-use crate::wire::{self, Head, MAX_TEXT_BYTES, Nonce, Step};
-use crate::witness::Witness;
-use crate::{Realm, Scheme};
+use crate::wire::{Head, MAX_TEXT_BYTES, Nonce, Step};
+use crate::witness::{Secrets, Witness};
+use crate::{Realm, Scheme, cipher, wire};
 
 /// Takes one message to the server, and brings back its reply or its refusal. It must keep both
 /// private and intact, and talk to the realm's own server alone.
@@ -28,18 +27,6 @@ pub struct Key {
     id: String,
     seed: Zeroizing<[u8; 32]>,
     mask_commitment: G1Affine,
-}
-
-/// What a key's seed stands for.
-pub struct Secrets {
-    /// `s2`.
-    pub template_key: Zeroizing<Scalar>,
-    /// `r`, which is added to the template and to every probe.
-    pub mask: Exponents,
-    /// The blinder of the commitment to it.
-    pub mask_blinder: Zeroizing<Scalar>,
-    /// Signs each message, so that a stranger's costs the server next to nothing.
-    pub signer: SigningKey,
 }
 
 /// How a login ended.
@@ -54,8 +41,8 @@ pub struct Login {
 struct Line<'a, 'b>(&'a mut Carrier<'b>, Meter);
 
 impl Key {
-    /// Enrols `template` under a new key. That is given to `keep` before the server has seen it, so
-    /// that no crash can leave an enrolment without its key.
+    /// Enrolls `template` under a new key. That is given to `keep` before the server has seen it, so
+    /// that no crash can leave an enrollment without its key.
     #[doc(hidden)]
     pub fn enroll(
         realm: &Realm,
@@ -155,29 +142,9 @@ fn check_text(text: &str, name: &str) -> Result<()> {
     Ok(())
 }
 
-impl Secrets {
-    /// The secrets for vectors of `dim` entries.
-    pub fn derive(seed: &[u8; 32], dim: usize) -> Self {
-        let mut stream = Stream::seeded(seed);
-        Self {
-            signer: SigningKey::from_bytes(&stream.bytes()),
-            template_key: Zeroizing::new(stream.exponent()),
-            mask_blinder: Zeroizing::new(stream.exponent()),
-            mask: stream.exponents(dim),
-        }
-    }
-}
-
 impl Line<'_, '_> {
     fn call(&mut self, message: &[u8]) -> Result<Vec<u8>> {
-        let paused = self.1.pause();
-        let reply = (self.0)(message)?;
-        drop(paused);
-        self.1.charge(|usage| {
-            usage.sent += message.len() as u64;
-            usage.received += reply.len() as u64;
-            usage.rounds += 1;
-        });
+        let reply = self.1.round_trip(message.len(), || (self.0)(message))?;
         Ok(wire::content(&reply)?.to_vec())
     }
 

@@ -7,6 +7,15 @@
 //! Nothing here does I/O or keeps state between logins. Nonces, lockout and invitations are the duty
 //! of whoever drives a [`Verifier`].
 //!
+//! Each module uses only those above it in this table.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | [`curve`], [`target`], [`table`], `floor` | the groups of BLS12-381, small logarithms, and the pairings' cost |
+//! | `realm`, `scheme`, `commit` | the public parameters, their points, and Pedersen commitments |
+//! | [`cipher`], [`witness`], [`proof`] | two-level encryption, and the proof of what is encrypted |
+//! | [`wire`], `device`, `verifier` | the messages, and the two parties |
+//!
 //! This crate is internal to `veilmatch`, and any release may change it.
 
 pub mod cipher;
@@ -23,8 +32,9 @@ mod verifier;
 pub mod wire;
 pub mod witness;
 
-pub use device::{Carrier, Key, Login, Secrets};
+pub use device::{Carrier, Key, Login};
 pub use floor::pairing_floor;
 pub use realm::{MAX_DIM, Norms, Realm};
 pub use scheme::Scheme;
 pub use verifier::{Authentic, Pending, Record, Verifier};
+pub use witness::Secrets;

@@ -1,4 +1,4 @@
-//! The proof that a ciphertext holds a masked vector of integers whose norm is within bounds.
+//! The proof that a ciphertext holds a masked vector of integers whose norm is within limits.
 //!
 //! | Here | In `docs/protocol/login.md` |
 //! |---|---|
@@ -18,11 +18,10 @@ use zeroize::Zeroizing;
 
 use crate::cipher::{Encrypted, Role};
 use crate::curve::{Exponents, G1Affine, Point, Scalar, Stream, combine_vartime, dot, unsigned};
-use crate::witness::{Witness, masked, masked_square};
-use crate::{Norms, Scheme, Secrets};
+use crate::scheme::{ROWS, committed_len};
+use crate::witness::{Secrets, Witness, masked, masked_square};
+use crate::{Norms, Scheme};
 
-/// An entry that is out of range passes each with probability one half.
-const ROWS: usize = 128;
 /// The range check is that a projection fits in so many bytes.
 const PROJECTION_BYTES: usize = 15;
 const PAD_BITS: usize = 8 * PROJECTION_BYTES - 1;
@@ -32,18 +31,13 @@ const WEIGHT_BITS: usize = 128;
 /// The blinders of `Y` and `R`, the key, and the blinder of the form.
 const SINGLES: usize = 4;
 
-/// The numbers under a proof's commitment, for vectors of `dim` entries.
-pub(crate) fn committed_len(dim: usize) -> usize {
-    dim + 2 * SQUARES + 1 + ROWS
-}
-
 /// What is public.
 pub struct Statement<'a, P> {
     /// The realm and its points.
     pub scheme: &'a Scheme,
     /// A hash of the message that the proof is for, and so of the server's nonce.
     pub context: Digest,
-    /// The commitment to the mask, which was fixed at enrolment.
+    /// The commitment to the mask, which was fixed at enrollment.
     pub mask_commitment: G1Affine,
     /// The ciphertext.
     pub encrypted: &'a Encrypted<P>,

@@ -1,11 +1,11 @@
-//! One server's spec, and the integers that a login takes from it.
+//! The public parameters: one server's spec, and the integers that a login takes from it.
 
 use serde::{Deserialize, Serialize};
-use veilmatch_base::codec::{self, Digest};
-use veilmatch_base::{Error, ErrorKind, Result, Secret, ensure};
+use veilmatch_base::codec::Digest;
+use veilmatch_base::{Error, Result, Secret, codec, ensure, err};
 use veilmatch_template::{Entry, Metric, Precision, Spec, squared_norm};
 
-use crate::table::MAX_BOUND;
+use crate::table::MAX_THRESHOLD;
 
 /// The most entries in a template. The proof's soundness needs fewer than 8,000.
 pub const MAX_DIM: usize = 4096;
@@ -17,7 +17,7 @@ pub struct Realm {
     spec: Spec,
     server: Digest,
     digest: Digest,
-    bound: u64,
+    threshold: u64,
 }
 
 /// What the proof shows of a vector's squared norm: `L`, `M` and `δ`.
@@ -50,15 +50,15 @@ impl Realm {
         );
         let encoding = spec.encoding();
         let padding = if encoding.subtracts_norms { 0 } else { 2 * encoding.squared_norms.1 };
-        let bound = i128::from(padding) - i128::from(spec.threshold()?);
+        let threshold = i128::from(padding) - i128::from(spec.threshold()?);
         ensure!(
-            (0..=MAX_BOUND.into()).contains(&bound),
+            (0..=MAX_THRESHOLD.into()).contains(&threshold),
             Limit,
             "a login cannot search so many distances; give a max_norm below 20000 and within ten \
              times max_distance or none at all, and scale very long templates down"
         );
         let digest = codec::digest("veilmatch login realm", &(&spec, server));
-        let realm = Self { spec, server, digest, bound: bound as u64 };
+        let realm = Self { spec, server, digest, threshold: threshold as u64 };
         let Norms { least, most, .. } = realm.template_norms();
         ensure!(
             least <= most,
@@ -82,11 +82,11 @@ impl Realm {
 
     /// The greatest squared distance that matches: `τ`.
     #[doc(hidden)]
-    pub fn bound(&self) -> u64 {
-        self.bound
+    pub fn threshold(&self) -> u64 {
+        self.threshold
     }
 
-    /// The bounds on a probe.
+    /// The limits on a probe.
     #[doc(hidden)]
     pub fn probe_norms(&self) -> Norms {
         let encoding = self.spec.encoding();
@@ -94,20 +94,20 @@ impl Realm {
         Norms { least, most, padded: !encoding.subtracts_norms }
     }
 
-    /// The bounds on a template. The shorter a probe may be, the longer a template must be, so that
+    /// The limits on a template. The shorter a probe may be, the longer a template must be, so that
     /// no probe at a right angle to it matches. With no least length for a probe, that is √2 times the
-    /// bound, and only probes within 45 degrees match.
+    /// threshold, and only probes within 45 degrees match.
     #[doc(hidden)]
     pub fn template_norms(&self) -> Norms {
         let norms = self.probe_norms();
-        let long = (2 * self.bound + 1).saturating_sub(2 * norms.least);
+        let long = (2 * self.threshold + 1).saturating_sub(2 * norms.least);
         match self.spec.metric() {
             Metric::Euclidean => Norms { least: norms.least.max(long), ..norms },
             _ => norms,
         }
     }
 
-    /// Fails if no device could enrol this template.
+    /// Fails if no device could enroll this template.
     pub fn check_template(&self, template: &[impl Entry]) -> Result<()> {
         self.quantize(template, self.template_norms(), "template").map(drop)
     }
@@ -126,9 +126,9 @@ impl Realm {
             "the {name} has {len} entries, and the server's {dim}"
         );
         let mut quantizer = self.spec.quantizer();
-        let integers = quantizer.quantize(row).map_err(|fault| {
-            Error::new(ErrorKind::InvalidTemplate, format!("the {name}: {fault}"))
-        })?;
+        let integers = quantizer
+            .quantize(row)
+            .map_err(|fault| err!(InvalidTemplate, "the {name}: {fault}"))?;
         ensure!(
             squared_norm(integers) as u64 >= norms.least,
             InvalidTemplate,

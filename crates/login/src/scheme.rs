@@ -1,12 +1,18 @@
-//! A realm with its public points, each kind computed when it is first needed.
+//! The public parameters with their public points, each kind computed when it is first needed.
 
 use std::sync::OnceLock;
 
 use veilmatch_base::Result;
+use veilmatch_template::SQUARES;
 
-use crate::commit::Multiples;
+use crate::Realm;
 use crate::curve::{G1Affine, G2Affine, Point, tabulate};
-use crate::{Realm, proof};
+
+/// The rows of a proof's range check. An entry that is out of range passes each with probability one half.
+pub(crate) const ROWS: usize = 128;
+
+/// A base times 1 to 8, for signed digits of four bits.
+pub(crate) type Multiples = [G1Affine; 8];
 
 /// What both parties compute with.
 pub struct Scheme {
@@ -30,7 +36,7 @@ impl Scheme {
 
     /// `Q`, and then a `U` for each number that a proof commits to.
     pub(crate) fn commitment_bases(&self) -> Result<&[G1Affine]> {
-        let len = 1 + proof::committed_len(self.dim());
+        let len = 1 + committed_len(self.dim());
         Ok(kept(&self.first, || tabulate(len, G1Affine::hashed))?)
     }
 
@@ -38,6 +44,11 @@ impl Scheme {
     pub(crate) fn template_bases(&self) -> Result<&[G2Affine]> {
         Ok(kept(&self.second, || tabulate(self.dim() + 2, G2Affine::hashed))?)
     }
+}
+
+/// The numbers under a proof's commitment, for vectors of `dim` entries.
+pub(crate) fn committed_len(dim: usize) -> usize {
+    dim + 2 * SQUARES + 1 + ROWS
 }
 
 /// The value in `cell`. It is made under no lock, which a `fork` could leave held.

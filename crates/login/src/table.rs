@@ -1,7 +1,7 @@
-//! Whether a logarithm is at most a bound, by baby-step giant-step in fixed time.
+//! Whether a logarithm is at most a threshold, by baby-step giant-step in fixed time.
 //!
 //! The paper's table (section 4.1) has every distance. This one has `z^k` for `|k|` up to a radius,
-//! and the giant steps visit the centres of windows that cover exactly `0..=bound`.
+//! and the giant steps visit the centres of windows that cover exactly `0..=threshold`.
 
 use subtle::{Choice, ConditionallySelectable, ConstantTimeEq};
 use zeroize::Zeroizing;
@@ -9,11 +9,11 @@ use zeroize::Zeroizing;
 use crate::curve::Scalar;
 use crate::target::Target;
 
-/// Up to this bound a search compares fewer than 2^35 pairs of 127-bit hashes, so a wrong answer
+/// Up to this threshold a search compares fewer than 2^35 pairs of 127-bit hashes, so a wrong answer
 /// passes with probability below 2^-92.
-pub const MAX_BOUND: u64 = (1 << 36) - (1 << 20);
+pub const MAX_THRESHOLD: u64 = (1 << 36) - (1 << 20);
 
-/// The baby steps for one bound.
+/// The baby steps for one threshold.
 pub struct Table {
     /// Hashes whose last bit is 0. That of a giant step is 1.
     babies: Vec<u128>,
@@ -25,9 +25,9 @@ pub struct Table {
 }
 
 impl Table {
-    /// The table for logarithms from 0 to `bound`.
-    pub fn new(bound: u64) -> Self {
-        let (generator, [babies, giants]) = (Target::generator(), Self::steps(bound));
+    /// The table for logarithms from 0 to `threshold`.
+    pub fn new(threshold: u64) -> Self {
+        let (generator, [babies, giants]) = (Target::generator(), Self::steps(threshold));
         let radius = babies - 1;
         let powers =
             std::iter::successors(Some(Target::default()), |&power| Some(power * generator));
@@ -37,17 +37,17 @@ impl Table {
             giants: giants as usize,
             first: down(radius),
             stride: down(2 * radius + 1),
-            last: down(bound - radius),
+            last: down(threshold - radius),
         }
     }
 
-    /// How many baby steps there are for `bound`, and how many giant steps.
-    pub fn steps(bound: u64) -> [u64; 2] {
-        let radius = (bound / 2).isqrt();
-        [radius + 1, (bound + 1) / (2 * radius + 1) + 1]
+    /// How many baby steps there are for `threshold`, and how many giant steps.
+    pub fn steps(threshold: u64) -> [u64; 2] {
+        let radius = (threshold / 2).isqrt();
+        [radius + 1, (threshold + 1) / (2 * radius + 1) + 1]
     }
 
-    /// Whether `power` is the generator to at most the bound. No branch or address depends on it.
+    /// Whether `power` is the generator to at most the threshold. No branch or address depends on it.
     pub fn holds(&self, power: &Target) -> bool {
         let giants = std::iter::successors(Some(*power * self.first), |&at| Some(at * self.stride));
         let giants = giants.take(self.giants - 1).chain([*power * self.last]);

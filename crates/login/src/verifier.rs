@@ -22,7 +22,7 @@ const DECOY: [u8; SIGNER_BYTES] = {
     point
 };
 
-/// Checks enrolments and logins for one realm. It has no secret of its own.
+/// Checks enrollments and logins for one realm. It has no secret of its own.
 pub struct Verifier {
     scheme: Scheme,
     /// `c1`, which is the same for everyone.
@@ -34,7 +34,7 @@ pub struct Verifier {
 /// checksum.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Record {
-    /// The device's Ed25519 public key, which also names this enrolment.
+    /// The device's Ed25519 public key, which also names this enrollment.
     pub signer: [u8; SIGNER_BYTES],
     /// `R`.
     pub mask_commitment: Vec<u8>,
@@ -69,18 +69,22 @@ impl Verifier {
         self.common().and(self.table()).map(drop)
     }
 
-    /// Checks an enrolment whose nonce and invitation the caller has checked.
-    pub fn enroll(&self, enrolment: &Signed) -> Result<Record> {
-        ensure!(enrolment.head.step == Step::Enroll, Protocol, "this is no enrolment");
-        let (signer, rest) = enrolment.body.split_first_chunk().expect("its length was checked");
+    /// Checks an enrollment whose nonce and invitation the caller has checked.
+    pub fn enroll(&self, enrollment: &Signed) -> Result<Record> {
+        ensure!(enrollment.head.step == Step::Enroll, Protocol, "this is no enrolment");
+        let (signer, rest) = enrollment.body.split_first_chunk().expect("its length was checked");
         ensure!(
-            enrolment.is_signed_by(self.realm(), signer),
+            enrollment.is_signed_by(self.realm(), signer),
             Unauthenticated,
             "the enrolment's signature is wrong; was it made for another server?"
         );
         let (mask_commitment, rest) = rest.split_at(G1Affine::BYTES);
-        let template =
-            self.proven::<Template>(enrolment.head, signer, Point::decode(mask_commitment)?, rest)?;
+        let template = self.proven::<Template>(
+            enrollment.head,
+            signer,
+            Point::decode(mask_commitment)?,
+            rest,
+        )?;
         let cross = Target::multi_pairing(Probe::bases(&self.scheme)?, &template.entries)?;
         Ok(Record {
             signer: *signer,
@@ -152,6 +156,6 @@ impl Verifier {
     }
 
     fn table(&self) -> Result<&Table> {
-        kept(&self.table, || Ok(Table::new(self.realm().bound())))
+        kept(&self.table, || Ok(Table::new(self.realm().threshold())))
     }
 }

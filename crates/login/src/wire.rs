@@ -3,7 +3,7 @@
 //! | Step | From the device | The reply |
 //! |---|---|---|
 //! | hello | nothing | a nonce |
-//! | enrol | a head, the signing key, `R`, the template, its proof, a signature | nothing |
+//! | enroll | a head, the signing key, `R`, the template, its proof, a signature | nothing |
 //! | login | a head, the probe, its proof, a signature | `C1`, `C2`, `C3` |
 //! | answer | the nonce, `D` | a token, or nothing |
 //!
@@ -12,7 +12,7 @@
 use ed25519_dalek::{Signature, Signer, SigningKey, VerifyingKey};
 use veilmatch_base::codec::Digest;
 use veilmatch_base::wire::strip_version;
-use veilmatch_base::{Result, bail, ensure};
+use veilmatch_base::{Result, ensure, err};
 
 use crate::Realm;
 use crate::cipher::{Encrypted, Probe, Template};
@@ -27,7 +27,7 @@ pub(crate) const SIGNER_BYTES: usize = 32;
 /// The longest id or note.
 pub const MAX_TEXT_BYTES: usize = 1024;
 
-/// What a server issues for one enrolment or login. What it holds is the server's affair.
+/// What a server issues for one enrollment or login. What it holds is the server's affair.
 pub type Nonce = [u8; 40];
 
 /// Which message a device sends.
@@ -55,7 +55,7 @@ pub enum Request<'a> {
     Answer(&'a Nonce, &'a [u8]),
 }
 
-/// What an enrolment or a login says of itself.
+/// What an enrollment or a login says of itself.
 #[derive(Clone, Copy)]
 pub struct Head<'a> {
     /// Which of the two it is.
@@ -64,11 +64,11 @@ pub struct Head<'a> {
     pub nonce: &'a Nonce,
     /// Whose it is.
     pub id: &'a str,
-    /// The invitation to enrol, or the application's nonce for the token.
+    /// The invitation to enroll, or the application's nonce for the token.
     pub note: &'a str,
 }
 
-/// An enrolment or a login.
+/// An enrollment or a login.
 pub struct Signed<'a> {
     /// What it says of itself.
     pub head: Head<'a>,
@@ -129,10 +129,10 @@ impl<'a> Request<'a> {
             fits.then(|| kind(Signed { head, body, message }))
         };
         let content = strip_version(message, VERSION, "the device", "the login server")?;
-        match content.split_first().and_then(parse) {
-            Some(request) => Ok(request),
-            None => bail!(Protocol, "the message is malformed, or is for another dimension"),
-        }
+        content
+            .split_first()
+            .and_then(parse)
+            .ok_or_else(|| err!(Protocol, "the message is malformed, or is for another dimension"))
     }
 }
 

@@ -1,12 +1,38 @@
-//! The numbers that show a vector's norm to be within bounds.
+//! What a device proves that it knows: its secrets, and the numbers that show a norm to be within limits.
 
+use ed25519_dalek::SigningKey;
 use ff::Field;
 use veilmatch_template::{SQUARES, squared_norm, squares};
 use zeroize::Zeroizing;
 
 use crate::Norms;
 use crate::cipher::Role;
-use crate::curve::{Exponents, Scalar, dot, signed};
+use crate::curve::{Exponents, Scalar, Stream, dot, signed};
+
+/// What a key's seed stands for.
+pub struct Secrets {
+    /// `s2`.
+    pub template_key: Zeroizing<Scalar>,
+    /// `r`, which is added to the template and to every probe.
+    pub mask: Exponents,
+    /// The blinder of the commitment to it.
+    pub mask_blinder: Zeroizing<Scalar>,
+    /// Signs each message, so that a stranger's costs the server next to nothing.
+    pub signer: SigningKey,
+}
+
+impl Secrets {
+    /// The secrets for vectors of `dim` entries.
+    pub fn derive(seed: &[u8; 32], dim: usize) -> Self {
+        let mut stream = Stream::seeded(seed);
+        Self {
+            signer: SigningKey::from_bytes(&stream.bytes()),
+            template_key: Zeroizing::new(stream.exponent()),
+            mask_blinder: Zeroizing::new(stream.exponent()),
+            mask: stream.exponents(dim),
+        }
+    }
+}
 
 /// A vector, the slack `a` up to the greatest norm, and the slack `b` down to the least: `u`.
 pub struct Witness(pub Exponents);

@@ -30,54 +30,38 @@ pub use crate::outer::Shape;
 use crate::session::Session;
 pub use crate::triples::{Planes, Term, Triples};
 
+/// One party's end of a session.
+pub struct End<const SENDS: bool>(Session);
+
 /// The party that holds the offset.
-pub struct Sender(Session);
-
+pub type Sender = End<true>;
 /// The party that holds the choices.
-pub struct Receiver(Session);
+pub type Receiver = End<false>;
 
-impl Sender {
-    /// Runs the base transfers with a peer that calls [`Receiver::start`].
+impl<const SENDS: bool> End<SENDS> {
+    /// Runs the base transfers with a peer that starts the other end.
     pub async fn start(peer: &mut Link<'_>, backend: Backend) -> Result<Self> {
-        Session::start(peer, backend, true).await.map(Self)
+        Session::start(peer, backend, SENDS).await.map(Self)
     }
 
-    /// What the receiver's block differs by where its choice is 1. A receiver that learns this can
-    /// undo all that the session has hidden from it.
-    pub fn offset(&self) -> u128 {
-        self.0.offset().expect("a sender has one")
-    }
-
-    /// This party's blocks of `count` correlated transfers. They are not hashed.
+    /// This party's blocks of `count` correlated transfers. They are not hashed. Each of the
+    /// receiver's has its choice as its lowest bit.
     pub async fn correlated(&mut self, peer: &mut Link<'_>, count: usize) -> Result<Secret<u128>> {
         self.0.correlated(peer, count).await
     }
 
-    /// Adds to `sums` this party's share of the outer products of the receiver's vectors with those
-    /// in `right`. The traffic is that of 16.5 words for each entry of each product in the ring of
+    /// Adds to `sums` this party's share of the outer products of the receiver's `vectors` with the
+    /// sender's. The traffic is that of 16.5 words for each entry of each product in the ring of
     /// 32 bits, and of 32.5 in that of 64.
     pub async fn outer_products<W: Word>(
         &mut self,
         peer: &mut Link<'_>,
         shape: Shape,
-        right: &[W],
+        vectors: &[W],
         sums: &mut [W],
     ) -> Result<()> {
-        shape.expect(right, shape.columns, sums)?;
-        self.0.outer_products(peer, shape, right, sums).await
-    }
-
-    /// Adds to `sums` this party's share of the outer products of the vectors in `left` with random
-    /// ones that the receiver is handed. The traffic hardly grows with the columns.
-    pub async fn silent_outer_products<W: Word>(
-        &mut self,
-        peer: &mut Link<'_>,
-        shape: Shape,
-        left: &[W],
-        sums: &mut [W],
-    ) -> Result<()> {
-        shape.expect(left, shape.rows, sums)?;
-        self.0.silent_outer_products(peer, shape, left, sums).await.map(drop)
+        shape.expect(vectors, if SENDS { shape.columns } else { shape.rows }, sums)?;
+        self.0.outer_products(peer, shape, vectors, sums).await
     }
 
     /// Begins a run of triples, which takes so many `transfers` in all. The peer gives an equal
@@ -92,19 +76,16 @@ impl Sender {
     }
 }
 
-impl Receiver {
-    /// Runs the base transfers with a peer that calls [`Sender::start`].
-    pub async fn start(peer: &mut Link<'_>, backend: Backend) -> Result<Self> {
-        Session::start(peer, backend, false).await.map(Self)
+impl Sender {
+    /// What the receiver's block differs by where its choice is 1. A receiver that learns this can
+    /// undo all that the session has hidden from it.
+    pub fn offset(&self) -> u128 {
+        self.0.offset().expect("a sender has one")
     }
 
-    /// The other side of [`Sender::correlated`]. Each block has its choice as its lowest bit.
-    pub async fn correlated(&mut self, peer: &mut Link<'_>, count: usize) -> Result<Secret<u128>> {
-        self.0.correlated(peer, count).await
-    }
-
-    /// The other side of [`Sender::outer_products`].
-    pub async fn outer_products<W: Word>(
+    /// Adds to `sums` this party's share of the outer products of the vectors in `left` with random
+    /// ones that the receiver is handed. The traffic hardly grows with the columns.
+    pub async fn silent_outer_products<W: Word>(
         &mut self,
         peer: &mut Link<'_>,
         shape: Shape,
@@ -112,9 +93,11 @@ impl Receiver {
         sums: &mut [W],
     ) -> Result<()> {
         shape.expect(left, shape.rows, sums)?;
-        self.0.outer_products(peer, shape, left, sums).await
+        self.0.silent_outer_products(peer, shape, left, sums).await.map(drop)
     }
+}
 
+impl Receiver {
     /// The other side of [`Sender::silent_outer_products`]. Returns the right vectors.
     pub async fn silent_outer_products<W: Word>(
         &mut self,
@@ -124,16 +107,6 @@ impl Receiver {
     ) -> Result<Secret<W>> {
         shape.expect(&[], 0, sums)?;
         self.0.silent_outer_products(peer, shape, &[], sums).await
-    }
-
-    /// The other side of [`Sender::triples`].
-    pub async fn triples(
-        &mut self,
-        peer: &mut Link<'_>,
-        plan: &impl Serialize,
-        transfers: usize,
-    ) -> Result<Triples<'_>> {
-        Triples::begin(&mut self.0, peer, plan, transfers).await
     }
 }
 

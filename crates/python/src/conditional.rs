@@ -2,7 +2,7 @@
 
 use numpy::PyReadonlyArray1;
 use pyo3::prelude::*;
-use veilmatch::mpc::conditional::{Connective, Inputs, MAX_DENOMINATOR, Question};
+use veilmatch::mpc::conditional::{Connective, Inputs, Question};
 
 use crate::convert::{CostTuple, cost_tuple, detached};
 
@@ -19,7 +19,7 @@ fn narrow(value: i64) -> u32 {
 }
 
 #[pyfunction]
-fn cond_eval(
+pub fn cond_eval(
     py: Python,
     either: bool,
     conditions: PyReadonlyArray1<bool>,
@@ -36,7 +36,7 @@ fn cond_eval(
 }
 
 #[pyfunction]
-fn cosine(
+pub fn cosine(
     py: Python,
     x: PyReadonlyArray1<i64>,
     y: PyReadonlyArray1<i64>,
@@ -50,13 +50,6 @@ fn cosine(
 }
 
 #[pyfunction]
-fn max_squared_norm(dim: usize) -> u64 {
+pub fn max_squared_norm(dim: usize) -> u64 {
     Question::max_squared_norm(dim)
-}
-
-pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
-    module.add("MAX_DENOMINATOR", MAX_DENOMINATOR)?;
-    module.add_function(wrap_pyfunction!(cond_eval, module)?)?;
-    module.add_function(wrap_pyfunction!(cosine, module)?)?;
-    module.add_function(wrap_pyfunction!(max_squared_norm, module)?)
 }

@@ -83,4 +83,12 @@ macro_rules! with_entries {
         }
     };
 }
+
+/// The same for a `$body` that runs [`detached`].
+macro_rules! on_rows {
+    ($py:ident, $rows:ident, $dim:expr, $body:expr) => {
+        $crate::convert::with_entries!($rows, $dim, $crate::convert::detached($py, || $body))
+    };
+}
+pub(crate) use on_rows;
 pub(crate) use with_entries;

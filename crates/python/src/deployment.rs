@@ -6,11 +6,11 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use veilmatch::{AuditEntries, Permission, Reveal, admin, gate, login};
 
-use crate::convert::{Rows, detached, with_entries};
+use crate::convert::{Rows, detached, on_rows};
 use crate::spec::Spec;
 
 #[pyclass(frozen, module = "veilmatch._core")]
-struct Sealer(veilmatch::Sealer);
+pub struct Sealer(veilmatch::Sealer);
 
 #[pymethods]
 impl Sealer {
@@ -25,22 +25,18 @@ impl Sealer {
     }
 
     fn seal(&self, py: Python, id: &str, challenge: &str, probe: Rows) -> PyResult<Vec<u8>> {
-        with_entries!(
-            probe,
-            self.0.spec().dim(),
-            detached(py, || self.0.seal(id, challenge, probe))
-        )
+        on_rows!(py, probe, self.0.spec().dim(), self.0.seal(id, challenge, probe))
     }
 }
 
 #[pyfunction]
-fn serve(py: Python, config: PathBuf) -> PyResult<()> {
+pub fn serve(py: Python, config: PathBuf) -> PyResult<()> {
     let python: PathBuf = py.import("sys")?.getattr("executable")?.extract()?;
     detached(py, || veilmatch::serve_with_python(&config, &python))
 }
 
 #[pyfunction]
-fn deploy(
+pub fn deploy(
     py: Python,
     gallery: PathBuf,
     out: PathBuf,
@@ -53,8 +49,7 @@ fn deploy(
 }
 
 #[pyfunction]
-#[pyo3(signature = (folder, role, address, listen))]
-fn party_init(
+pub fn party_init(
     py: Python,
     folder: PathBuf,
     role: &str,
@@ -65,7 +60,7 @@ fn party_init(
 }
 
 #[pyfunction]
-fn party_found(
+pub fn party_found(
     py: Python,
     config: PathBuf,
     cards: Vec<PathBuf>,
@@ -76,28 +71,27 @@ fn party_found(
 }
 
 #[pyfunction]
-fn party_join(py: Python, config: PathBuf, deployment: PathBuf) -> PyResult<String> {
+pub fn party_join(py: Python, config: PathBuf, deployment: PathBuf) -> PyResult<String> {
     detached(py, || admin::party_join(&config, &deployment))
 }
 
 #[pyfunction]
-fn party_rekey(py: Python, config: PathBuf) -> PyResult<String> {
+pub fn party_rekey(py: Python, config: PathBuf) -> PyResult<String> {
     detached(py, || admin::party_rekey(&config))
 }
 
 #[pyfunction]
-fn trust(py: Python, file: PathBuf, card: PathBuf) -> PyResult<String> {
+pub fn trust(py: Python, file: PathBuf, card: PathBuf) -> PyResult<String> {
     detached(py, || admin::trust(&file, &card))
 }
 
 #[pyfunction]
-fn client_init(py: Python, folder: PathBuf, deployment: PathBuf) -> PyResult<String> {
+pub fn client_init(py: Python, folder: PathBuf, deployment: PathBuf) -> PyResult<String> {
     detached(py, || admin::client_init(&folder, &deployment))
 }
 
 #[pyfunction]
-#[pyo3(signature = (config, certificate, name, roles, budget, reveals))]
-fn client_add(
+pub fn client_add(
     py: Python,
     config: PathBuf,
     certificate: PathBuf,
@@ -116,12 +110,12 @@ fn client_add(
 }
 
 #[pyfunction]
-fn client_revoke(py: Python, config: PathBuf, name: &str) -> PyResult<()> {
+pub fn client_revoke(py: Python, config: PathBuf, name: &str) -> PyResult<()> {
     detached(py, || admin::client_revoke(&config, name))
 }
 
 #[pyfunction]
-fn client_list(py: Python<'_>, config: PathBuf) -> PyResult<Vec<Bound<'_, PyDict>>> {
+pub fn client_list(py: Python<'_>, config: PathBuf) -> PyResult<Vec<Bound<'_, PyDict>>> {
     let entry = |client: veilmatch::Credential| {
         let entry = PyDict::new(py);
         entry.set_item("name", client.name)?;
@@ -144,28 +138,28 @@ fn client_list(py: Python<'_>, config: PathBuf) -> PyResult<Vec<Bound<'_, PyDict
 }
 
 #[pyfunction]
-fn backup(py: Python, config: PathBuf, out: PathBuf) -> PyResult<Option<u64>> {
+pub fn backup(py: Python, config: PathBuf, out: PathBuf) -> PyResult<Option<u64>> {
     detached(py, || admin::backup(&config, &out))
 }
 
 #[pyfunction]
-fn restore(py: Python, config: PathBuf, backup: PathBuf) -> PyResult<Option<u64>> {
+pub fn restore(py: Python, config: PathBuf, backup: PathBuf) -> PyResult<Option<u64>> {
     detached(py, || admin::restore(&config, &backup))
 }
 
 #[pyfunction]
-fn move_to_postgresql(py: Python, config: PathBuf, keep_database: bool) -> PyResult<u64> {
+pub fn move_to_postgresql(py: Python, config: PathBuf, keep_database: bool) -> PyResult<u64> {
     detached(py, || admin::move_to_postgresql(&config, keep_database))
 }
 
 #[pyfunction]
-fn move_to_sqlite(py: Python, config: PathBuf) -> PyResult<u64> {
+pub fn move_to_sqlite(py: Python, config: PathBuf) -> PyResult<u64> {
     detached(py, || admin::move_to_sqlite(&config))
 }
 
 /// An audit log's entries, each as its JSON.
 #[pyclass(module = "veilmatch._core")]
-struct AuditLines(AuditEntries);
+pub struct AuditLines(AuditEntries);
 
 #[pymethods]
 impl AuditLines {
@@ -180,8 +174,12 @@ impl AuditLines {
 
 /// `place` is a party's config, or the folder of a login server or a gate's provider.
 #[pyfunction]
-#[pyo3(signature = (place, id, since))]
-fn audit(py: Python, place: PathBuf, id: Option<&str>, since: Option<f64>) -> PyResult<AuditLines> {
+pub fn audit(
+    py: Python,
+    place: PathBuf,
+    id: Option<&str>,
+    since: Option<f64>,
+) -> PyResult<AuditLines> {
     let folder: &Path = &if place.is_file() { place.with_file_name(".") } else { place.clone() };
     let entries = detached(py, || {
         if folder.join("login.db").exists() {
@@ -193,15 +191,4 @@ fn audit(py: Python, place: PathBuf, id: Option<&str>, since: Option<f64>) -> Py
         }
     });
     entries.map(AuditLines)
-}
-
-pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
-    macro_rules! add {
-        ($($function:ident),*) => { $(module.add_function(wrap_pyfunction!($function, module)?)?;)* };
-    }
-    add!(serve, deploy, party_init, party_found, party_join, party_rekey, trust, backup, restore);
-    add!(client_init, client_add, client_revoke, client_list, move_to_postgresql, move_to_sqlite);
-    add!(audit);
-    module.add_class::<AuditLines>()?;
-    module.add_class::<Sealer>()
 }

@@ -1,4 +1,4 @@
-//! A gallery, and an enrolment into it.
+//! A gallery, and an enrollment into it.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -7,9 +7,9 @@ use parking_lot::Mutex;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
-use veilmatch::{Amendment, Bound, Costs, Error, ErrorKind, Existing, Query, Reveal};
+use veilmatch::{Amendment, Bound, Costs, Error, Existing, Query, Reveal, err};
 
-use crate::convert::{CostTuple, Rows, cost_tuple, count, detached, with_entries};
+use crate::convert::{CostTuple, Rows, cost_tuple, count, detached, on_rows};
 use crate::spec::Spec;
 
 type CostTuples = [CostTuple; 4];
@@ -31,7 +31,6 @@ pub struct Gallery(veilmatch::Gallery);
 #[pymethods]
 impl Gallery {
     #[staticmethod]
-    #[pyo3(signature = (path, spec))]
     fn create(py: Python, path: Option<PathBuf>, spec: &Spec) -> PyResult<Self> {
         let spec = spec.0.clone();
         let create = || match path {
@@ -124,10 +123,11 @@ impl Gallery {
         reveal: &str,
         comparison: Option<&str>,
     ) -> PyResult<Vec<Found>> {
-        let found = with_entries!(
+        let found = on_rows!(
+            py,
             probes,
             self.0.spec().dim(),
-            detached(py, || self.0.identify_many(probes, query(reveal, comparison)?))
+            self.0.identify_many(probes, query(reveal, comparison)?)
         )?;
         Ok(found
             .into_iter()
@@ -143,8 +143,7 @@ impl Gallery {
     }
 
     fn verify(&self, py: Python, id: &str, probe: Rows) -> PyResult<(bool, CostTuples)> {
-        let verified =
-            with_entries!(probe, self.0.spec().dim(), detached(py, || self.0.verify(id, probe)))?;
+        let verified = on_rows!(py, probe, self.0.spec().dim(), self.0.verify(id, probe))?;
         Ok((verified.matched, tuples(verified.costs)))
     }
 
@@ -181,17 +180,13 @@ pub struct Enrollment {
 }
 
 fn ended() -> Error {
-    Error::new(ErrorKind::Usage, "this enrolment has ended; start another")
+    err!(Usage, "this enrolment has ended; start another")
 }
 
 #[pymethods]
 impl Enrollment {
     fn add(&self, py: Python, ids: Vec<PyBackedStr>, rows: Rows) -> PyResult<()> {
-        with_entries!(
-            rows,
-            self.dim,
-            detached(py, || self.open.lock().as_mut().ok_or_else(ended)?.add(&ids, rows))
-        )
+        on_rows!(py, rows, self.dim, self.open.lock().as_mut().ok_or_else(ended)?.add(&ids, rows))
     }
 
     fn add_unique(
@@ -201,15 +196,11 @@ impl Enrollment {
         rows: Rows,
         probes: Vec<bool>,
     ) -> PyResult<Vec<usize>> {
-        with_entries!(
+        on_rows!(
+            py,
             rows,
             self.dim,
-            detached(py, || self
-                .open
-                .lock()
-                .as_mut()
-                .ok_or_else(ended)?
-                .add_unique_samples(&ids, rows, &probes))
+            self.open.lock().as_mut().ok_or_else(ended)?.add_unique_samples(&ids, rows, &probes)
         )
     }
 
@@ -223,4 +214,10 @@ impl Enrollment {
             Ok(())
         })
     }
+}
+
+#[pyfunction]
+pub fn id_faults(ids: Vec<PyBackedStr>) -> Vec<(usize, String)> {
+    let fault = |(row, id): (_, &_)| Some((row, veilmatch::IdFault::of(id)?.to_string()));
+    ids.iter().map(|id| &**id).enumerate().filter_map(fault).collect()
 }

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use pyo3::prelude::*;
-use veilmatch::gate::{self, Decision, Peer, Settings, Terms};
-use veilmatch::{Error, ErrorKind, Result, normalize_id};
+use veilmatch::gate::{Decision, Peer, Settings, Terms};
+use veilmatch::{Error, Result, err, gate, normalize_id};
 
-use crate::convert::{CostTuple, Rows, cost_tuple, count, detached, with_entries};
+use crate::convert::{CostTuple, Rows, cost_tuple, count, detached, on_rows};
 use crate::spec::Spec;
 
 /// The spec, the protocol and the key's size.
@@ -21,7 +21,7 @@ fn terms_tuple(terms: &Terms) -> TermsTuple {
 }
 
 #[pyclass(frozen, module = "veilmatch._core")]
-struct GateProvider(gate::Provider);
+pub struct GateProvider(gate::Provider);
 
 #[pymethods]
 impl GateProvider {
@@ -98,7 +98,7 @@ impl GateProvider {
 }
 
 #[pyclass(frozen, module = "veilmatch._core")]
-struct GateInvitation(gate::Invitation);
+pub struct GateInvitation(gate::Invitation);
 
 #[pymethods]
 impl GateInvitation {
@@ -118,17 +118,18 @@ impl GateInvitation {
         template: Rows,
         file: Option<PathBuf>,
     ) -> PyResult<(GateDevice, CostTuple, Option<CostTuple>)> {
-        let (device, own, provider) = with_entries!(
+        let (device, own, provider) = on_rows!(
+            py,
             template,
             self.0.terms().spec().dim(),
-            detached(py, || gate::Device::enroll(&self.0, template, file.as_deref()))
+            gate::Device::enroll(&self.0, template, file.as_deref())
         )?;
         Ok((GateDevice(device), cost_tuple(own), provider.map(cost_tuple)))
     }
 }
 
 #[pyclass(frozen, module = "veilmatch._core")]
-struct GateDevice(gate::Device);
+pub struct GateDevice(gate::Device);
 
 #[pymethods]
 impl GateDevice {
@@ -175,7 +176,7 @@ enum Place<'py> {
 }
 
 #[pyclass(frozen, module = "veilmatch._core")]
-struct GateTerminal(gate::Terminal);
+pub struct GateTerminal(gate::Terminal);
 
 #[pymethods]
 impl GateTerminal {
@@ -209,7 +210,7 @@ impl GateTerminal {
 }
 
 #[pyclass(frozen, module = "veilmatch._core")]
-struct GateRange {
+pub struct GateRange {
     #[pyo3(get)]
     online: bool,
     dim: usize,
@@ -230,10 +231,11 @@ impl GateRange {
     }
 
     fn identify(&self, py: Python, probe: Rows, every: bool) -> PyResult<Vec<Option<Outcome>>> {
-        let outcomes = with_entries!(
+        let outcomes = on_rows!(
+            py,
             probe,
             self.dim,
-            detached(py, || self.range.lock().take().ok_or_else(spent)?.identify(probe, every))
+            self.range.lock().take().ok_or_else(spent)?.identify(probe, every)
         )?;
         Ok(outcomes.into_iter().map(|it| it.map(outcome)).collect())
     }
@@ -249,14 +251,5 @@ fn outcome(outcome: Result<Decision>) -> Outcome {
 }
 
 fn spent() -> Error {
-    Error::new(ErrorKind::Usage, "a greeting serves one probe; approach the devices again")
-}
-
-pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
-    module.add("GATE_KEY_BITS", gate::DEFAULT_KEY_BITS)?;
-    module.add_class::<GateProvider>()?;
-    module.add_class::<GateInvitation>()?;
-    module.add_class::<GateDevice>()?;
-    module.add_class::<GateTerminal>()?;
-    module.add_class::<GateRange>()
+    err!(Usage, "a greeting serves one probe; approach the devices again")
 }

@@ -10,66 +10,42 @@ mod gallery;
 mod gate;
 mod login;
 mod mpc;
+mod settings;
 mod spec;
 
-use pyo3::prelude::*;
-use veilmatch::{Backend, Compute, IdFault, Metric};
+#[pyo3::pymodule]
+mod _core {
+    use pyo3::prelude::*;
 
-use crate::convert::detached;
+    #[pymodule_export]
+    use crate::{
+        cluster::Worker,
+        conditional::{cond_eval, cosine, max_squared_norm},
+        deployment::{
+            AuditLines, Sealer, audit, backup, client_add, client_init, client_list, client_revoke,
+            deploy, move_to_postgresql, move_to_sqlite, party_found, party_init, party_join,
+            party_rekey, restore, serve, trust,
+        },
+        gallery::{Enrollment, Gallery, id_faults},
+        gate::{GateDevice, GateInvitation, GateProvider, GateRange, GateTerminal},
+        login::{LoginKey, LoginRemote, LoginServer, login_serve, pairing_floor},
+        mpc::network::{Dealer, Seat, create_identity, seats},
+        mpc::party::Party,
+        mpc::values::{Share, Stock, Triple},
+        settings::{configure, kernel, kernels, spin_multiplier, threads},
+        spec::Spec,
+    };
 
-#[pyfunction]
-fn id_faults(ids: Vec<pyo3::pybacked::PyBackedStr>) -> Vec<(usize, String)> {
-    let fault = |(row, id): (_, &_)| Some((row, IdFault::of(id)?.to_string()));
-    ids.iter().map(|id| &**id).enumerate().filter_map(fault).collect()
-}
-
-#[pyfunction]
-fn kernel(py: Python) -> PyResult<&'static str> {
-    Ok(detached(py, Compute::current)?.backend.name())
-}
-
-#[pyfunction]
-fn kernels() -> Vec<&'static str> {
-    Backend::available().map(Backend::name).collect()
-}
-
-#[pyfunction]
-fn spin_multiplier(py: Python, steps: usize) -> PyResult<usize> {
-    detached(py, || Ok(Compute::current()?.backend.spin_multiplier(steps)))
-}
-
-#[pyfunction]
-fn threads(py: Python) -> PyResult<usize> {
-    Ok(detached(py, Compute::current)?.threads)
-}
-
-#[pyfunction]
-#[pyo3(signature = (kernel, threads))]
-fn configure(py: Python, kernel: Option<&str>, threads: Option<i64>) -> PyResult<()> {
-    detached(py, || Compute::configure(kernel, threads.map(convert::count)))
-}
-
-#[pymodule]
-fn _core(module: &Bound<PyModule>) -> PyResult<()> {
-    veilmatch::set_interrupt_check(convert::interrupted);
-    module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
-    module.add("METRICS", Metric::ALL.iter().map(|metric| metric.name()).collect::<Vec<_>>())?;
-    module.add("MAX_DIM", veilmatch::MAX_DIM)?;
-    module.add("MAX_MAHALANOBIS_DIM", veilmatch::MAX_MAHALANOBIS_DIM)?;
-    module.add("MAX_ID_BYTES", veilmatch::MAX_ID_BYTES)?;
-    conditional::register(module)?;
-    deployment::register(module)?;
-    gate::register(module)?;
-    login::register(module)?;
-    mpc::register(module)?;
-    module.add_class::<cluster::Worker>()?;
-    module.add_class::<spec::Spec>()?;
-    module.add_class::<gallery::Gallery>()?;
-    module.add_class::<gallery::Enrollment>()?;
-    module.add_function(wrap_pyfunction!(id_faults, module)?)?;
-    module.add_function(wrap_pyfunction!(kernel, module)?)?;
-    module.add_function(wrap_pyfunction!(kernels, module)?)?;
-    module.add_function(wrap_pyfunction!(spin_multiplier, module)?)?;
-    module.add_function(wrap_pyfunction!(threads, module)?)?;
-    module.add_function(wrap_pyfunction!(configure, module)?)
+    #[pymodule_init]
+    fn init(module: &Bound<PyModule>) -> PyResult<()> {
+        veilmatch::set_interrupt_check(crate::convert::interrupted);
+        let metrics: Vec<_> = veilmatch::Metric::ALL.iter().map(|metric| metric.name()).collect();
+        module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
+        module.add("METRICS", metrics)?;
+        module.add("MAX_DIM", veilmatch::MAX_DIM)?;
+        module.add("MAX_MAHALANOBIS_DIM", veilmatch::MAX_MAHALANOBIS_DIM)?;
+        module.add("MAX_ID_BYTES", veilmatch::MAX_ID_BYTES)?;
+        module.add("MAX_DENOMINATOR", veilmatch::mpc::conditional::MAX_DENOMINATOR)?;
+        module.add("GATE_KEY_BITS", veilmatch::gate::DEFAULT_KEY_BITS)
+    }
 }

@@ -5,21 +5,21 @@ use std::path::PathBuf;
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
-use veilmatch::login::{self, Carrier, Reach, Realm, Settings};
-use veilmatch::{Error, ErrorKind, normalize_id};
+use veilmatch::login::{Carrier, Reach, Realm, Settings};
+use veilmatch::{Error, ErrorKind, err, login, normalize_id};
 
-use crate::convert::{CostTuple, Rows, cost_tuple, count, detached, with_entries};
+use crate::convert::{CostTuple, Rows, cost_tuple, count, detached, on_rows};
 use crate::spec::Spec;
 
 #[pyclass(frozen, module = "veilmatch._core")]
-struct LoginServer(login::Server);
+pub struct LoginServer(login::Server);
 
 /// With the caller's own transport, if it has one.
 #[pyclass(frozen, module = "veilmatch._core")]
-struct LoginRemote(login::Remote, Option<Py<PyAny>>);
+pub struct LoginRemote(login::Remote, Option<Py<PyAny>>);
 
 #[pyclass(frozen, module = "veilmatch._core")]
-struct LoginKey(login::Key);
+pub struct LoginKey(login::Key);
 
 #[derive(FromPyObject)]
 enum AnyServer {
@@ -49,8 +49,9 @@ impl Chosen {
     fn settings(self) -> veilmatch::Result<Settings> {
         let mut settings = Settings::default();
         let parse = |text: String| {
-            let message = format!("{text:?} is no address to listen on; write it as IP:PORT");
-            text.parse().map_err(|_| Error::new(ErrorKind::InvalidConfig, message))
+            text.parse().map_err(|_| {
+                err!(InvalidConfig, "{text:?} is no address to listen on; write it as IP:PORT")
+            })
         };
         settings.listen = self.listen.map(parse).transpose()?;
         settings.max_failures = self.max_failures.unwrap_or(settings.max_failures);
@@ -65,7 +66,6 @@ impl Chosen {
 #[pymethods]
 impl LoginServer {
     #[staticmethod]
-    #[pyo3(signature = (folder, spec, address, chosen))]
     fn create(
         py: Python,
         folder: Option<PathBuf>,
@@ -102,7 +102,6 @@ impl LoginServer {
         detached(py, || self.0.invite(id, replace, seconds))
     }
 
-    #[pyo3(signature = (id, template, replace, path))]
     fn enroll(
         &self,
         py: Python,
@@ -112,10 +111,13 @@ impl LoginServer {
         path: Option<PathBuf>,
     ) -> PyResult<LoginKey> {
         let (server, path) = (&self.0, path.as_deref());
-        with_entries!(template, server.realm().spec().dim(), {
-            detached(py, || login::enroll_directly(server, id, template, replace, path))
-                .map(LoginKey)
-        })
+        on_rows!(
+            py,
+            template,
+            server.realm().spec().dim(),
+            login::enroll_directly(server, id, template, replace, path)
+        )
+        .map(LoginKey)
     }
 
     fn revoke(&self, py: Python, id: &str) -> PyResult<()> {
@@ -139,7 +141,6 @@ impl LoginServer {
 #[pymethods]
 impl LoginRemote {
     #[new]
-    #[pyo3(signature = (card, send))]
     fn new(py: Python, card: PathBuf, send: Option<Py<PyAny>>) -> PyResult<Self> {
         Ok(Self(detached(py, || login::Remote::open(&card))?, send))
     }
@@ -158,7 +159,6 @@ impl LoginRemote {
 #[pymethods]
 impl LoginKey {
     #[staticmethod]
-    #[pyo3(signature = (server, id, template, invitation, path))]
     fn enroll(
         py: Python,
         server: AnyServer,
@@ -169,9 +169,13 @@ impl LoginKey {
     ) -> PyResult<Self> {
         let path = path.as_deref();
         server.reach(|server| {
-            with_entries!(template, server.realm().spec().dim(), {
-                detached(py, || login::enroll(server, id, template, invitation, path)).map(Self)
-            })
+            on_rows!(
+                py,
+                template,
+                server.realm().spec().dim(),
+                login::enroll(server, id, template, invitation, path)
+            )
+            .map(Self)
         })
     }
 
@@ -202,9 +206,12 @@ impl LoginKey {
         nonce: &str,
     ) -> PyResult<(Option<String>, CostTuple, Option<CostTuple>)> {
         let outcome = server.reach(|server| {
-            with_entries!(probe, self.0.realm().spec().dim(), {
-                detached(py, || login::login(&self.0, server, probe, nonce))
-            })
+            on_rows!(
+                py,
+                probe,
+                self.0.realm().spec().dim(),
+                login::login(&self.0, server, probe, nonce)
+            )
         })?;
         Ok((outcome.token, cost_tuple(outcome.device), outcome.server.map(cost_tuple)))
     }
@@ -250,19 +257,11 @@ impl Reach for Transport<'_> {
 }
 
 #[pyfunction]
-fn login_serve(py: Python, folder: PathBuf) -> PyResult<()> {
+pub fn login_serve(py: Python, folder: PathBuf) -> PyResult<()> {
     detached(py, || login::serve(&folder))
 }
 
 #[pyfunction]
-fn pairing_floor(py: Python, dim: i64) -> f64 {
+pub fn pairing_floor(py: Python, dim: i64) -> f64 {
     py.detach(|| login::pairing_floor(count(dim).min(login::MAX_DIM)).as_secs_f64())
-}
-
-pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
-    module.add_class::<LoginServer>()?;
-    module.add_class::<LoginRemote>()?;
-    module.add_class::<LoginKey>()?;
-    module.add_function(wrap_pyfunction!(login_serve, module)?)?;
-    module.add_function(wrap_pyfunction!(pairing_floor, module)?)
 }

@@ -6,7 +6,7 @@ use numpy::{IntoPyArray, PyArray1, PyArray2, PyArrayMethods, PyReadonlyArray2};
 use pyo3::prelude::*;
 use veilmatch::{Centring, Network, Precision, Reveal, Security, Step};
 
-use crate::convert::{Rows, count, detached, entries, with_entries};
+use crate::convert::{Rows, count, detached, entries, on_rows, with_entries};
 
 type CentringFields = (Vec<f64>, Vec<(f64, f64)>);
 
@@ -164,32 +164,24 @@ impl Spec {
     }
 
     fn faults(&self, py: Python, rows: Rows) -> PyResult<Vec<(usize, String)>> {
-        with_entries!(
-            rows,
-            self.dim(),
-            detached(py, || {
-                let mut quantizer = self.0.quantizer();
-                let fault = |(index, row)| Some((index, quantizer.fault(row)?.to_string()));
-                Ok(rows.chunks(self.dim()).enumerate().filter_map(fault).collect())
-            })
-        )
+        on_rows!(py, rows, self.dim(), {
+            let mut quantizer = self.0.quantizer();
+            let fault = |(index, row)| Some((index, quantizer.fault(row)?.to_string()));
+            Ok(rows.chunks(self.dim()).enumerate().filter_map(fault).collect())
+        })
     }
 
     fn quantize<'py>(&self, py: Python<'py>, rows: Rows) -> PyResult<Bound<'py, PyArray2<i32>>> {
-        let integers = with_entries!(
-            rows,
-            self.dim(),
-            detached(py, || {
-                let (mut quantizer, mut integers) =
-                    (self.0.quantizer(), Vec::with_capacity(rows.len()));
-                for (index, row) in (0..).zip(rows.chunks(self.dim())) {
-                    integers.extend_from_slice(
-                        quantizer.quantize(row).map_err(|fault| fault.at_row(index))?,
-                    );
-                }
-                Ok(integers)
-            })
-        )?;
+        let integers = on_rows!(py, rows, self.dim(), {
+            let (mut quantizer, mut integers) =
+                (self.0.quantizer(), Vec::with_capacity(rows.len()));
+            for (index, row) in (0..).zip(rows.chunks(self.dim())) {
+                integers.extend_from_slice(
+                    quantizer.quantize(row).map_err(|fault| fault.at_row(index))?,
+                );
+            }
+            Ok(integers)
+        })?;
         let shape = [integers.len() / self.dim(), self.dim()];
         integers.into_pyarray(py).reshape(shape)
     }
@@ -203,9 +195,12 @@ impl Spec {
         with_entries!(
             probe,
             self.dim(),
-            with_entries!(templates, self.dim(), {
-                detached(py, || veilmatch::reference::best(&self.0, probe, templates))
-            })
+            on_rows!(
+                py,
+                templates,
+                self.dim(),
+                veilmatch::reference::best(&self.0, probe, templates)
+            )
         )
     }
 
@@ -218,9 +213,12 @@ impl Spec {
         let matches = with_entries!(
             probe,
             self.dim(),
-            with_entries!(templates, self.dim(), {
-                detached(py, || veilmatch::reference::decide(&self.0, probe, templates))
-            })
+            on_rows!(
+                py,
+                templates,
+                self.dim(),
+                veilmatch::reference::decide(&self.0, probe, templates)
+            )
         );
         Ok(matches?.into_pyarray(py))
     }

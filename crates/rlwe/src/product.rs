@@ -6,7 +6,7 @@ use std::ops::Range;
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use veilmatch_base::{Compute, Error, ErrorKind, Link, Message, Nonce, Result, Secret, ensure};
+use veilmatch_base::{Compute, Link, Message, Nonce, Result, Secret, ensure, err, tags};
 use veilmatch_kernels::Word;
 use veilmatch_sharing::share;
 
@@ -89,21 +89,7 @@ struct Blocks;
 #[derive(Serialize, Deserialize)]
 struct Replies;
 
-impl Message for Terms {
-    const TAG: u8 = 210;
-}
-
-impl Message for PublicKey {
-    const TAG: u8 = 211;
-}
-
-impl Message for Blocks {
-    const TAG: u8 = 212;
-}
-
-impl Message for Replies {
-    const TAG: u8 = 213;
-}
+tags!(Terms = 210, PublicKey = 211, Blocks = 212, Replies = 213);
 
 /// One party's end of a product.
 struct Product<'a, 'link, W: Word> {
@@ -207,7 +193,7 @@ impl<W: Word> Product<'_, '_, W> {
         }
         let (_, bodies) = self.peer.receive_with::<M>(bytes).await?;
         compute.map(bytes, bodies.chunks(each).zip(numbers).collect(), |(body, number)| {
-            let bad = || Error::new(ErrorKind::Protocol, "the peer sent a bad ciphertext");
+            let bad = || err!(Protocol, "the peer sent a bad ciphertext");
             let body = ring.parse(body).ok_or_else(bad)?;
             Ok(Ciphertext { body, mask: mask(backend, ring, their_masks, number) })
         })

@@ -1,4 +1,4 @@
-//! Bounds on the requests in a party at once. No one caller may fill more than half the room.
+//! Limits on the requests in a party at once. No one caller may fill more than half the room.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -8,15 +8,19 @@ use std::time::Duration;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use veilmatch_base::{Result, ensure, err};
 
 /// The bytes of all requests in memory at once.
 const MAX_BUFFERED_BYTES: usize = 256 << 20;
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Admission {
+    /// What refusals call the server.
+    party: String,
+    stopping: AtomicBool,
     capacity: usize,
     all: Room,
-    /// Only known callers get this far, which bounds the map.
+    /// Only known callers get this far, which limits the map.
     by_caller: Mutex<HashMap<String, Room>>,
 }
 
@@ -30,30 +34,43 @@ pub struct Admitted {
 }
 
 impl Admission {
-    pub fn new(capacity: usize) -> Self {
-        Self { capacity, all: Room::new(capacity, MAX_BUFFERED_BYTES), by_caller: Mutex::default() }
+    pub fn new(party: String, capacity: usize) -> Self {
+        let all = Room::new(capacity, MAX_BUFFERED_BYTES);
+        Self { party, stopping: false.into(), capacity, all, by_caller: Mutex::default() }
     }
 
     /// Room for one more request of this size, if there is any now. Parties have no `client` name.
-    pub fn admit(&self, client: Option<&str>, bytes: usize) -> Option<Admitted> {
-        let mut permits = Vec::from(self.all.take(bytes)?);
+    pub fn admit(&self, client: Option<&str>, bytes: usize) -> Result<Admitted> {
+        self.expect_open()?;
+        let full = || err!(Busy, "{} is overloaded; try again shortly", self.party);
+        let mut permits = Vec::from(self.all.take(bytes).ok_or_else(full)?);
         if let Some(client) = client {
             let half = || Room::new(self.capacity.div_ceil(2), MAX_BUFFERED_BYTES / 2);
-            permits.extend(
-                self.by_caller.lock().entry(client.into()).or_insert_with(half).take(bytes)?,
-            );
+            let own = self.by_caller.lock().entry(client.into()).or_insert_with(half).take(bytes);
+            permits.extend(own.ok_or_else(full)?);
         }
-        Some(Admitted { _permits: Arc::new(permits) })
+        Ok(Admitted { _permits: Arc::new(permits) })
     }
 
     pub fn in_flight(&self) -> usize {
         self.capacity - self.all.0[0].available_permits()
     }
 
-    /// Raises `stopping`, by which new requests are refused, and waits for those that were admitted.
-    pub async fn drain(&self, stopping: &AtomicBool) {
+    /// Fails once [`Self::drain`] has begun.
+    pub fn expect_open(&self) -> Result<()> {
+        ensure!(
+            !self.stopping.load(Ordering::Relaxed),
+            Unavailable,
+            "{} is shutting down",
+            self.party
+        );
+        Ok(())
+    }
+
+    /// Refuses new requests, and waits for those that were admitted.
+    pub async fn drain(&self) {
         tracing::info!("stopping");
-        stopping.store(true, Ordering::Relaxed);
+        self.stopping.store(true, Ordering::Relaxed);
 
         let idle = self.all.0[0].acquire_many(self.capacity as u32);
         let finished = tokio::time::timeout(SHUTDOWN_TIMEOUT, idle).await.is_ok();

@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
-use veilmatch_base::{Error, Result};
-use veilmatch_store::files::{self, At};
+use veilmatch_base::Result;
+use veilmatch_disk::{At, files};
 
-use crate::id_hash::IdHash;
+use crate::IdHash;
 
 const NAME: &str = "audit.log";
 /// A change of more templates takes several lines.
@@ -45,13 +45,15 @@ pub struct AuditEntry {
 pub type AuditEntries = Box<dyn Iterator<Item = Result<AuditEntry>> + Send + Sync>;
 
 impl AuditEntry {
-    pub(crate) fn new(operation: &str, outcome: &str) -> Self {
+    #[doc(hidden)]
+    pub fn new(operation: &str, outcome: &str) -> Self {
         let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as f64 / 1e3;
         Self { time, operation: operation.into(), outcome: outcome.into(), ..Self::default() }
     }
 
     /// Stands for a line that cannot be read, as a full disk leaves one.
-    pub(crate) fn damaged(time: f64) -> Self {
+    #[doc(hidden)]
+    pub fn damaged(time: f64) -> Self {
         Self { time, ..Self::new("unknown", "damaged") }
     }
 
@@ -101,9 +103,9 @@ impl AuditLog {
         let word = outcome.as_ref().map_or_else(|error| error.kind().code(), |_| "ok");
         let id_hashes = id.iter().map(IdHash::to_string).collect();
         let entry = AuditEntry { id_hashes, detail, ..AuditEntry::new(operation, word) };
-        let logged = self.append(&entry.line()).map_err(|error| {
-            Error::new(error.kind(), format!("this was done, but could not be logged: {error}"))
-        });
+        let logged = self.append(&entry.line());
+        let logged =
+            logged.map_err(|error| error.context("this was done, but could not be logged"));
         outcome.and_then(|value| logged.map(|()| value))
     }
 

@@ -3,24 +3,24 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use hyper::http::request;
 use parking_lot::Mutex;
-use tokio::runtime::{self, Runtime};
-use veilmatch_base::{Error, ErrorKind, Result};
+use tokio::runtime::{Builder, Runtime};
+use veilmatch_base::{Result, err};
 use veilmatch_os::Process;
 
-use crate::endpoint::Endpoint;
+use crate::{BINARY, Endpoint};
 
-/// Gives each process connections of its own to the same servers.
+/// Gives each process connections of its own to the same servers. Their runtime has no thread:
+/// callers drive it.
 pub struct Dialer<const N: usize> {
     pub endpoints: [Endpoint; N],
-    connections: Mutex<Option<Arc<Connections<N>>>>,
+    connections: Mutex<Option<Arc<OnRuntime<[Endpoint; N]>>>>,
 }
 
-/// One process's connections. The runtime has no thread: callers drive it.
-pub struct Connections<const N: usize> {
+/// A runtime and what uses it, which belong to the process that made them.
+pub struct OnRuntime<T> {
     process: Process,
-    live: Option<([Endpoint; N], Runtime)>,
+    live: Option<(T, Runtime)>,
 }
 
 impl<const N: usize> Dialer<N> {
@@ -28,32 +28,38 @@ impl<const N: usize> Dialer<N> {
         Self { endpoints, connections: Mutex::default() }
     }
 
-    pub fn connections(&self) -> Result<Arc<Connections<N>>> {
+    pub fn connections(&self) -> Result<Arc<OnRuntime<[Endpoint; N]>>> {
         let mut slot = self.connections.lock();
-        if let Some(connections) =
-            slot.as_ref().filter(|connections| connections.process.is_current())
-        {
+        if let Some(connections) = slot.as_ref().filter(|it| it.is_own()) {
             return Ok(connections.clone());
         }
-        let runtime =
-            runtime::Builder::new_current_thread().enable_all().build().map_err(|cause| {
-                Error::new(ErrorKind::Storage, format!("cannot set up networking: {cause}"))
-            })?;
-        let live = Some((self.endpoints.clone(), runtime));
-        Ok(slot.insert(Arc::new(Connections { process: Process::current(), live })).clone())
+        let own = OnRuntime::new(self.endpoints.clone(), &mut Builder::new_current_thread())?;
+        Ok(slot.insert(own.into()).clone())
     }
 }
 
-impl<const N: usize> Connections<N> {
-    pub fn parts(&self) -> &([Endpoint; N], Runtime) {
+impl<T> OnRuntime<T> {
+    pub fn new(value: T, builder: &mut Builder) -> Result<Self> {
+        let runtime = builder.enable_all().build();
+        let runtime =
+            runtime.map_err(|cause| err!(Storage, "cannot set up networking: {cause}"))?;
+        Ok(Self { process: Process::current(), live: Some((value, runtime)) })
+    }
+
+    /// False in a forked child.
+    pub fn is_own(&self) -> bool {
+        self.process.is_current()
+    }
+
+    pub fn parts(&self) -> &(T, Runtime) {
         self.live.as_ref().expect("they live until dropped")
     }
 }
 
-impl<const N: usize> Drop for Connections<N> {
+impl<T> Drop for OnRuntime<T> {
     fn drop(&mut self) {
         match self.live.take() {
-            Some((_, runtime)) if self.process.is_current() => runtime.shutdown_background(),
+            Some((_, runtime)) if self.is_own() => runtime.shutdown_background(),
             // A forked child shares the sockets and their poller with its parent, and must not touch them.
             inherited => std::mem::forget(inherited),
         }
@@ -62,13 +68,13 @@ impl<const N: usize> Drop for Connections<N> {
 
 /// One conversation with one server. Nobody answers that server's pings between calls, so a
 /// connection is used only while it is fresh.
-pub struct Line {
+pub struct Conversation {
     dialer: Dialer<1>,
     dialled: Instant,
     fresh: Duration,
 }
 
-impl Line {
+impl Conversation {
     pub fn new(endpoint: Endpoint, fresh: Duration) -> Self {
         Self { dialer: Dialer::new([endpoint]), dialled: Instant::now(), fresh }
     }
@@ -77,10 +83,10 @@ impl Line {
         &self.dialer.endpoints[0]
     }
 
-    /// Sends a request once. There is no reply if none comes within `timeout`.
-    pub fn fetch(
+    /// Posts a request once. There is no reply if none comes within `timeout`.
+    pub fn post(
         &mut self,
-        request: request::Builder,
+        path: &str,
         body: Vec<u8>,
         timeout: Duration,
     ) -> Result<Option<Vec<u8>>> {
@@ -89,7 +95,7 @@ impl Line {
         }
         let connections = self.dialer.connections()?;
         let ([endpoint], runtime) = connections.parts();
-        let reply = endpoint.fetch(request, body.into());
+        let reply = endpoint.fetch(endpoint.post(path, BINARY), body.into());
         let reply = runtime.block_on(async { tokio::time::timeout(timeout, reply).await });
         Ok(reply.ok().transpose()?.map(Vec::from))
     }

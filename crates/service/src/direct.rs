@@ -8,35 +8,30 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_channel::{Receiver, Sender};
-use hyper::body::Incoming;
-use hyper::server::conn::http2;
-use hyper::service::service_fn;
-use hyper::{Method, Request, Response, StatusCode};
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use axum::Router;
+use axum::body::Body;
+use axum::extract::{Request, State};
+use hyper::Method;
 use parking_lot::Mutex;
 use rustls::pki_types::CertificateDer;
-use tokio::net::{TcpListener, TcpStream};
-use tokio::runtime::{self, Runtime};
+use tokio::net::TcpListener;
+use tokio::runtime::Builder;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
-use tokio_rustls::TlsAcceptor;
-use veilmatch_base::{Channel, Error, ErrorKind, Frame, Result, bail, ensure, interrupt};
-use veilmatch_os::Process;
+use veilmatch_base::{Channel, ErrorKind, Frame, Result, bail, ensure, err, interrupt};
+use veilmatch_disk::{keyfile, text};
 
-use crate::api::Problem;
-use crate::deployment::Address;
-use crate::endpoint::{Endpoint, PING_INTERVAL, PING_TIMEOUT};
-use crate::tls::{self, Identity};
-use crate::wire::{self, Outgoing};
-use crate::{keyfile, text};
+use crate::dialer::OnRuntime;
+use crate::endpoint::PING_INTERVAL;
+use crate::{Address, Endpoint, Identity, Refusal, Site, presented, tls, wire};
 
 /// Between looks at who has come.
 const PAUSE: Duration = Duration::from_millis(20);
 const RETRY: Duration = Duration::from_millis(100);
-/// For a handshake, and for all of a connection whose certificate is not a member's.
+/// For all of a connection whose certificate is not a member's.
 const STRANGER_TIMEOUT: Duration = Duration::from_secs(5);
 /// For the last frames to reach members that still answer pings.
 const PARTING_TIMEOUT: Duration = Duration::from_secs(60);
-const WINDOW_BYTES: u32 = 4 << 20;
+const MAX_CONNECTIONS: usize = 1024;
 
 /// Where a member is, and how it is recognised.
 #[derive(Clone, Debug)]
@@ -62,7 +57,7 @@ struct Member {
 }
 
 /// A list of members, of which this process is one.
-pub struct Circle {
+pub struct PartyList {
     identity: Identity,
     members: Vec<Member>,
     own: usize,
@@ -71,8 +66,7 @@ pub struct Circle {
 /// Carries a member's channels on a thread of its own. Dropping it hangs up, once all that was sent
 /// has arrived.
 pub struct Connection {
-    process: Process,
-    runtime: Option<Runtime>,
+    runtime: OnRuntime<()>,
     outgoing: Vec<Receiver<Frame>>,
     /// Closes when the last link has ended.
     ended: Receiver<Infallible>,
@@ -87,7 +81,7 @@ struct Wire {
 /// The wires of the members that have yet to call.
 type Awaited = Mutex<Vec<(Member, Wire)>>;
 
-impl Circle {
+impl PartyList {
     /// Reads this member's `key`, and the certificates of all. The names are for errors.
     pub fn read(key: &Path, contacts: Vec<(String, &Contact)>) -> Result<Self> {
         let identity = Identity::read(key)?;
@@ -112,10 +106,7 @@ impl Circle {
 
     /// A channel to each other member, in the order of the list. Waits so long for all to start.
     pub fn join(self, patience: Duration) -> Result<(Vec<Channel>, Connection)> {
-        let runtime = runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
-        let runtime = runtime.map_err(|cause| {
-            Error::new(ErrorKind::Storage, format!("cannot start a thread: {cause}"))
-        })?;
+        let runtime = OnRuntime::new((), Builder::new_multi_thread().worker_threads(1))?;
         let (open, ended) = async_channel::bounded(1);
         let (channels, wires): (Vec<_>, Vec<_>) = (1..self.members.len())
             .map(|_| Channel::pair())
@@ -128,14 +119,9 @@ impl Circle {
                 interrupt::check()?;
             }
         };
-        let met =
-            runtime.block_on(futures_lite::future::or(self.meet(wires, patience), interrupted));
-        if let Err(error) = met {
-            runtime.shutdown_background();
-            return Err(error);
-        }
-        let process = Process::current();
-        Ok((channels, Connection { process, runtime: Some(runtime), outgoing, ended }))
+        let met = futures_lite::future::or(self.meet(wires, patience), interrupted);
+        runtime.parts().1.block_on(met)?;
+        Ok((channels, Connection { runtime, outgoing, ended }))
     }
 
     async fn meet(mut self, mut wires: Vec<Wire>, patience: Duration) -> Result<()> {
@@ -146,11 +132,9 @@ impl Circle {
         if !awaited.lock().is_empty() {
             let address = &self.members[self.own].address;
             let socket = TcpListener::bind((address.host(), address.port())).await;
-            let socket = socket.map_err(|cause| {
-                Error::new(ErrorKind::InvalidConfig, format!("cannot listen on {address}: {cause}"))
-            })?;
-            let acceptor = TlsAcceptor::from(self.identity.server_config()?);
-            listening = Some(tokio::spawn(listen(socket, acceptor, awaited.clone())));
+            let socket = socket
+                .map_err(|cause| err!(InvalidConfig, "cannot listen on {address}: {cause}"))?;
+            listening = Some(tokio::spawn(site(&self.identity, awaited.clone())?.accept(socket)));
         }
         for (member, wire) in self.members.iter().zip(wires) {
             call(&self.identity, member, wire, deadline).await?;
@@ -174,7 +158,7 @@ impl Circle {
 
 impl Wire {
     /// A hang-up is answered at once, which tells the other end that all of its frames have come.
-    async fn carry(self, body: Incoming) {
+    async fn carry(self, body: Body) {
         let Self { far: Channel { outgoing, incoming }, _open } = self;
         wire::receive(body, outgoing).await;
         incoming.close();
@@ -187,7 +171,7 @@ async fn call(identity: &Identity, member: &Member, wire: Wire, deadline: Instan
     let mut cause = format!("cannot reach {name} at {address}: it does not answer");
     let attempts = async {
         loop {
-            let body = Outgoing::link(None, wire.far.incoming.clone());
+            let body = wire::link(None, wire.far.incoming.clone());
             match endpoint.send(endpoint.request(Method::POST, "/v1/direct"), body).await {
                 Err(error) if error.kind() == ErrorKind::Unavailable => cause = error.to_string(),
                 outcome => return outcome,
@@ -200,73 +184,39 @@ async fn call(identity: &Identity, member: &Member, wire: Wire, deadline: Instan
     Ok(())
 }
 
-async fn listen(socket: TcpListener, acceptor: TlsAcceptor, awaited: Arc<Awaited>) {
-    loop {
-        match socket.accept().await {
-            Ok((stream, _)) => drop(tokio::spawn(serve(stream, acceptor.clone(), awaited.clone()))),
-            Err(_) => sleep(RETRY).await,
-        }
-    }
+fn site(identity: &Identity, awaited: Arc<Awaited>) -> Result<Site> {
+    let router = Router::new().fallback(answer).with_state(awaited.clone());
+    Ok(Site {
+        knows: Box::new(move |caller| {
+            awaited.lock().iter().any(|(it, _)| it.certificate == *caller)
+        }),
+        stranger_timeout: STRANGER_TIMEOUT,
+        ping_interval: PING_INTERVAL,
+        ..Site::new(router, identity.server_config()?, MAX_CONNECTIONS)
+    })
 }
 
-async fn serve(stream: TcpStream, acceptor: TlsAcceptor, awaited: Arc<Awaited>) -> Option<()> {
-    stream.set_nodelay(true).ok()?;
-    let stream = timeout(STRANGER_TIMEOUT, acceptor.accept(stream)).await.ok()?.ok()?;
-    let presented = stream.get_ref().1.peer_certificates()?.first()?.clone();
-    let is_caller = move |(member, _): &(Member, Wire)| member.certificate == presented;
-    let known = awaited.lock().iter().any(&is_caller);
-
-    let service = service_fn(move |request: Request<Incoming>| {
-        let caller = awaited.lock().extract_if(.., |awaited| is_caller(awaited)).next();
-        let response = caller.map_or_else(refusal, |(_, wire)| {
-            let frames = Outgoing::link(None, wire.far.incoming.clone());
-            tokio::spawn(wire.carry(request.into_body()));
-            Response::new(frames)
-        });
-        std::future::ready(Ok::<_, Infallible>(response))
-    });
-    let mut builder = http2::Builder::new(TokioExecutor::new());
-    builder
-        .timer(TokioTimer::new())
-        .keep_alive_interval(PING_INTERVAL)
-        .keep_alive_timeout(PING_TIMEOUT)
-        .max_concurrent_streams(1);
-    if known {
-        builder
-            .initial_stream_window_size(WINDOW_BYTES)
-            .initial_connection_window_size(WINDOW_BYTES)
-            .max_frame_size(WINDOW_BYTES / 16);
-    }
-    let connection = builder.serve_connection(TokioIo::new(stream), service);
-    if known {
-        connection.await.ok()
-    } else {
-        timeout(STRANGER_TIMEOUT, connection).await.ok()?.ok()
-    }
-}
-
-fn refusal() -> Response<Outgoing> {
-    let message = "the party that was called awaits nobody with this certificate; \
-                   do all have the same list?";
-    let status = StatusCode::UNAUTHORIZED;
-    let problem = Problem::new(status, &Error::new(ErrorKind::Unauthenticated, message));
-    let body = serde_json::to_vec(&problem).expect("plain data encodes");
-    let mut response = Response::new(Outgoing::Whole(Some(body.into())));
-    *response.status_mut() = status;
-    response
+async fn answer(awaited: State<Arc<Awaited>>, request: Request) -> Result<Body, Refusal> {
+    let is_caller =
+        |(member, _): &mut (Member, Wire)| presented(&request) == Some(&member.certificate);
+    let Some((_, wire)) = awaited.lock().extract_if(.., is_caller).next() else {
+        bail!(
+            Unauthenticated,
+            "the party that was called awaits nobody with this certificate; do all have the same list?"
+        );
+    };
+    let frames = wire::link(None, wire.far.incoming.clone());
+    tokio::spawn(wire.carry(request.into_body()));
+    Ok(frames)
 }
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        let Some(runtime) = self.runtime.take() else { return };
-        if !self.process.is_current() {
-            // Its thread did not survive the fork, and its sockets are the parent's.
-            return std::mem::forget(runtime);
+        if self.runtime.is_own() {
+            self.outgoing.iter().for_each(|frames| _ = frames.close());
+            let ended = self.ended.clone();
+            let parting = async move { timeout(PARTING_TIMEOUT, ended.recv()).await };
+            futures_lite::future::block_on(self.runtime.parts().1.spawn(parting)).ok();
         }
-        self.outgoing.iter().for_each(|frames| _ = frames.close());
-        let ended = self.ended.clone();
-        let parting = runtime.spawn(async move { timeout(PARTING_TIMEOUT, ended.recv()).await });
-        futures_lite::future::block_on(parting).ok();
-        runtime.shutdown_background();
     }
 }

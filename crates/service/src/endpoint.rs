@@ -4,9 +4,9 @@ use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::body::Body;
 use bytes::Bytes;
 use http_body_util::{BodyExt, Limited};
-use hyper::body::Incoming;
 use hyper::client::conn::http2::{Builder, SendRequest};
 use hyper::http::request;
 use hyper::{Method, Request, Response};
@@ -16,12 +16,9 @@ use rustls::pki_types::{CertificateDer, ServerName};
 use tokio::net::TcpStream;
 use tokio::sync::Mutex;
 use tokio_rustls::TlsConnector;
-use veilmatch_base::{Error, ErrorKind, Result};
+use veilmatch_base::{Error, Result, err};
 
-use crate::api::Problem;
-use crate::deployment::{Address, Card};
-use crate::tls::{self, Identity};
-use crate::wire::Outgoing;
+use crate::{Address, Identity, Problem, tls};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
 /// A party that works for minutes still answers pings; one that is frozen or cut off does not.
@@ -30,7 +27,7 @@ pub const PING_TIMEOUT: Duration = Duration::from_secs(5);
 /// The ids of a hundred million templates.
 const MAX_REPLY_BYTES: usize = 4 << 30;
 
-/// A clone has a connection of its own.
+#[derive(Clone)]
 pub struct Endpoint {
     /// What errors call it.
     name: String,
@@ -38,27 +35,20 @@ pub struct Endpoint {
     tls: Arc<ClientConfig>,
     /// A longer reply is refused.
     pub max_reply_bytes: usize,
-    connection: Mutex<Option<SendRequest<Outgoing>>>,
+    connection: Slot,
 }
 
-impl Clone for Endpoint {
+/// A clone is empty, so that a clone of an endpoint has a connection of its own.
+#[derive(Default)]
+struct Slot(Mutex<Option<SendRequest<Body>>>);
+
+impl Clone for Slot {
     fn clone(&self) -> Self {
-        Self {
-            name: self.name.clone(),
-            address: self.address.clone(),
-            tls: self.tls.clone(),
-            max_reply_bytes: self.max_reply_bytes,
-            connection: Mutex::default(),
-        }
+        Self::default()
     }
 }
 
 impl Endpoint {
-    pub fn new(identity: &Identity, card: &Card, address: Option<&Address>) -> Result<Self> {
-        let address = address.unwrap_or(&card.address).clone();
-        Self::pinned(identity, card.role.to_string(), address, card.certificate()?)
-    }
-
     /// With no identity the caller is a stranger to the server.
     pub fn pinned<'a>(
         identity: impl Into<Option<&'a Identity>>,
@@ -66,38 +56,39 @@ impl Endpoint {
         address: Address,
         certificate: CertificateDer<'static>,
     ) -> Result<Self> {
-        Ok(Self::over(tls::client_config(identity.into(), certificate)?, name, address))
+        Ok(Self::over(tls::client_config(identity.into(), Some(certificate))?, name, address))
     }
 
     /// For a server that has no lasting certificate, and must prove itself in what it answers.
     pub fn unpinned(identity: &Identity, name: String, address: Address) -> Result<Self> {
-        Ok(Self::over(tls::unpinned_client_config(identity)?, name, address))
+        Ok(Self::over(tls::client_config(Some(identity), None)?, name, address))
     }
 
     fn over(tls: Arc<ClientConfig>, name: String, address: Address) -> Self {
-        Self { name, address, tls, max_reply_bytes: MAX_REPLY_BYTES, connection: Mutex::default() }
+        Self { name, address, tls, max_reply_bytes: MAX_REPLY_BYTES, connection: Slot::default() }
     }
 
     pub fn request(&self, method: Method, path: &str) -> request::Builder {
         Request::builder().method(method).uri(format!("https://{}{path}", self.address))
     }
 
+    /// A request that carries a body of this type.
+    pub fn post(&self, path: &str, content_type: &str) -> request::Builder {
+        self.request(Method::POST, path).header(hyper::header::CONTENT_TYPE, content_type)
+    }
+
     /// The whole body of a successful response.
     pub async fn fetch(&self, request: request::Builder, body: Bytes) -> Result<Bytes> {
-        self.collect(self.send(request, Outgoing::Whole(Some(body))).await?).await
+        self.collect(self.send(request, body.into()).await?).await
     }
 
     /// A successful response, as soon as it begins. Any other becomes its error.
-    pub async fn send(
-        &self,
-        request: request::Builder,
-        body: Outgoing,
-    ) -> Result<Response<Incoming>> {
+    pub async fn send(&self, request: request::Builder, body: Body) -> Result<Response<Body>> {
         let request = request.body(body).map_err(|cause| self.unavailable(cause))?;
         let connected = tokio::time::timeout(CONNECT_TIMEOUT, self.connected()).await;
         let mut connection = connected.map_err(|_| self.unavailable("it does not answer"))??;
-        let response =
-            connection.send_request(request).await.map_err(|cause| self.unavailable(cause))?;
+        let response = connection.send_request(request).await;
+        let response = response.map_err(|cause| self.unavailable(cause))?.map(Body::new);
         if response.status().is_success() {
             return Ok(response);
         }
@@ -106,13 +97,13 @@ impl Endpoint {
         Err(problem.map_or_else(|_| self.unavailable(status), Error::from))
     }
 
-    async fn collect(&self, response: Response<Incoming>) -> Result<Bytes> {
+    async fn collect(&self, response: Response<Body>) -> Result<Bytes> {
         let body = Limited::new(response.into_body(), self.max_reply_bytes).collect().await;
         Ok(body.map_err(|cause| self.unavailable(cause))?.to_bytes())
     }
 
-    async fn connected(&self) -> Result<SendRequest<Outgoing>> {
-        let mut connection = self.connection.lock().await;
+    async fn connected(&self) -> Result<SendRequest<Body>> {
+        let mut connection = self.connection.0.lock().await;
         if let Some(open) = connection.as_ref().filter(|connection| !connection.is_closed()) {
             return Ok(open.clone());
         }
@@ -126,12 +117,11 @@ impl Endpoint {
         };
         let stream = stream.await.map_err(|cause| {
             match cause.get_ref().and_then(|cause| cause.downcast_ref()) {
-                Some(rustls::Error::InvalidCertificate(_)) => Error::new(
-                    ErrorKind::Unauthenticated,
-                    format!(
-                        "{} does not have the certificate of {}; is it another deployment's?",
-                        self.address, self.name
-                    ),
+                Some(rustls::Error::InvalidCertificate(_)) => err!(
+                    Unauthenticated,
+                    "{} does not have the certificate of {}; is it another deployment's?",
+                    self.address,
+                    self.name
                 ),
                 _ => self.unavailable(cause),
             }
@@ -152,7 +142,6 @@ impl Endpoint {
     }
 
     pub fn unavailable(&self, cause: impl Display) -> Error {
-        let message = format!("cannot reach {} at {}: {cause}", self.name, self.address);
-        Error::new(ErrorKind::Unavailable, message)
+        err!(Unavailable, "cannot reach {} at {}: {cause}", self.name, self.address)
     }
 }

@@ -4,12 +4,13 @@ use std::path::Path;
 
 use serde::de::DeserializeOwned;
 use veilmatch_base::Result;
+use veilmatch_disk::text;
 
-use crate::text;
+pub const CONFIG: &str = "config.toml";
+pub const IDENTITY: &str = "identity.pem";
 
 /// What a file of a deployment is.
 #[derive(Clone, Copy, PartialEq, Eq)]
-#[allow(missing_docs)]
 pub enum FileKind {
     Client,
     Deployment,

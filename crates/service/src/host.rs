@@ -1,26 +1,24 @@
-//! What every server does alike: starts and stops, reads a body, and words a refusal.
+//! What every server does alike: starts and stops, reads a body, and runs what blocks.
 
+use std::future::ready;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::Router;
 use axum::body::Bytes;
 use axum::extract::Request;
-use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER};
-use axum::http::{HeaderValue, StatusCode};
+use axum::http::StatusCode;
+use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use axum::response::{IntoResponse, Response};
-use axum::{Json, Router};
 use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Semaphore;
-use veilmatch_base::{Error, ErrorKind, Result};
+use veilmatch_base::{Error, ErrorKind, Result, err};
 
-use crate::api::{self, Problem};
-use crate::listener::{self, Site};
+use crate::{Refusal, Site};
 
-pub const BINARY: &str = "application/octet-stream";
-pub const PROBLEM: &str = "application/problem+json";
 /// For a body to arrive, and a second more for each MiB of it.
 const BODY_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -31,16 +29,16 @@ pub fn run(
     started: impl FnOnce() -> Result<()>,
     drain: impl Future<Output = ()>,
 ) -> Result<()> {
-    let system = |cause| Error::new(ErrorKind::Storage, format!("cannot start: {cause}"));
+    let system = |cause| err!(Storage, "cannot start: {cause}");
     let runtime = tokio::runtime::Runtime::new().map_err(system)?;
     log_to_stderr();
     let outcome = runtime.block_on(async {
         let mut terminate = signal(SignalKind::terminate()).map_err(system)?;
         let mut interrupt = signal(SignalKind::interrupt()).map_err(system)?;
-        let socket = TcpListener::bind(address).await.map_err(|cause| {
-            Error::new(ErrorKind::InvalidConfig, format!("cannot listen on {address}: {cause}"))
-        })?;
-        tokio::spawn(listener::accept(site, socket));
+        let socket = TcpListener::bind(address)
+            .await
+            .map_err(|cause| err!(InvalidConfig, "cannot listen on {address}: {cause}"))?;
+        tokio::spawn(site.accept(socket));
         started()?;
         tokio::select! {
             _ = terminate.recv() => {}
@@ -68,7 +66,7 @@ fn log_to_stderr() {
 pub async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    let failed = |_| Error::new(ErrorKind::Storage, "the server failed; its log has the cause");
+    let failed = |_| err!(Storage, "the server failed; its log has the cause");
     tokio::task::spawn_blocking(work).await.map_err(failed)?
 }
 
@@ -94,15 +92,16 @@ pub fn metrics(registry: &Registry) -> Response {
     ([(CONTENT_TYPE, kind)], text).into_response()
 }
 
-/// Refuses every path with this message.
-pub fn fallback<S: Clone + Send + Sync + 'static>(message: &'static str) -> Router<S> {
-    let missing = move || Refusal(StatusCode::NOT_FOUND, Error::new(ErrorKind::Usage, message));
-    Router::new().fallback(move || async move { missing() })
-}
-
-pub async fn wrong_method() -> Refusal {
-    let error = Error::new(ErrorKind::Usage, "this route takes another method");
-    Refusal(StatusCode::METHOD_NOT_ALLOWED, error)
+/// Refuses every other path, with this `advice`, and every other method.
+pub fn refuse_the_rest<S: Clone + Send + Sync + 'static>(
+    router: Router<S>,
+    advice: &'static str,
+) -> Router<S> {
+    let path =
+        move || Refusal(StatusCode::NOT_FOUND, err!(Usage, "there is no such route{advice}"));
+    let method =
+        || Refusal(StatusCode::METHOD_NOT_ALLOWED, err!(Usage, "this route takes another method"));
+    router.fallback(move || ready(path())).method_not_allowed_fallback(move || ready(method()))
 }
 
 /// The length that a request announces, by which it can be refused unread.
@@ -121,27 +120,6 @@ pub async fn read_body(request: Request, len: usize) -> Result<Bytes, Refusal> {
 
 fn malformed(status: StatusCode, message: &str) -> Refusal {
     Refusal(status, Error::new(ErrorKind::Protocol, message))
-}
-
-/// An error as a response.
-pub struct Refusal(pub StatusCode, pub Error);
-
-impl From<Error> for Refusal {
-    fn from(error: Error) -> Self {
-        Self(api::status_of(error.kind()), error)
-    }
-}
-
-impl IntoResponse for Refusal {
-    fn into_response(self) -> Response {
-        let Self(status, error) = self;
-        let mut response =
-            (status, [(CONTENT_TYPE, PROBLEM)], Json(Problem::new(status, &error))).into_response();
-        if status == StatusCode::SERVICE_UNAVAILABLE {
-            response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static("1"));
-        }
-        response
-    }
 }
 
 #[cfg(test)]

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use rusqlite::Connection;
-use veilmatch_base::{ids, random};
+use veilmatch_base::{Result, ids, random};
+use veilmatch_disk::sqlite::Connection;
 use zeroize::Zeroizing;
 
 /// One party's name for an id. Without its key, nobody can test a guess of the id.
@@ -21,14 +21,14 @@ impl fmt::Display for IdHash {
 pub struct IdKey(Zeroizing<[u8; 32]>);
 
 impl IdKey {
-    pub fn create(db: &Connection) -> rusqlite::Result<Self> {
+    pub fn create(db: &Connection) -> Result<Self> {
         let key = Self(random().into());
-        db.execute_batch("CREATE TABLE id_key (key BLOB NOT NULL) STRICT")?;
+        db.run("CREATE TABLE id_key (key BLOB NOT NULL) STRICT")?;
         db.execute("INSERT INTO id_key VALUES (?)", [&*key.0]).map(|_| key)
     }
 
-    pub fn read(db: &Connection) -> rusqlite::Result<Self> {
-        db.query_one("SELECT key FROM id_key", [], |row| Ok(Self(Zeroizing::new(row.get(0)?))))
+    pub fn read(db: &Connection) -> Result<Self> {
+        db.row("SELECT key FROM id_key", [], |row| Ok(Self(Zeroizing::new(row.get(0)?))))
     }
 
     /// The same for every spelling of one id.

@@ -19,12 +19,16 @@ use crate::endpoint::PING_TIMEOUT;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 /// For a request's headers.
-pub const PATIENCE: Duration = Duration::from_secs(10);
+const PATIENCE: Duration = Duration::from_secs(10);
 const MAX_HEADER_BYTES: u32 = 16 << 10;
 
-/// The certificate whose key the caller has proved to hold.
 #[derive(Clone)]
-pub struct Presented(pub Option<Arc<CertificateDer<'static>>>);
+struct Presented(Option<Arc<CertificateDer<'static>>>);
+
+/// The certificate whose key the caller has proved to hold.
+pub fn presented(request: &axum::extract::Request) -> Option<&CertificateDer<'static>> {
+    request.extensions().get::<Presented>()?.0.as_deref()
+}
 
 /// What is served, and to whom.
 pub struct Site {
@@ -35,21 +39,31 @@ pub struct Site {
     pub knows: Box<dyn Fn(&CertificateDer) -> bool + Send + Sync>,
     /// For all of any other connection.
     pub stranger_timeout: Duration,
+    pub ping_interval: Duration,
 }
 
-pub async fn accept(site: Site, socket: TcpListener) {
-    let room = Arc::new(Semaphore::new(site.max_connections));
-    let site = Arc::new(site);
-    loop {
-        match socket.accept().await {
-            Ok((stream, _)) => {
-                let Ok(permit) = room.clone().try_acquire_owned() else { continue };
-                let connection = serve(site.clone(), stream);
-                tokio::spawn(async move { (connection.await, permit) });
-            }
-            Err(cause) => {
-                tracing::warn!(%cause, "cannot accept a connection");
-                sleep(Duration::from_millis(100)).await;
+impl Site {
+    /// One to which every caller is a stranger.
+    pub fn new(router: Router, tls: Arc<ServerConfig>, max_connections: usize) -> Self {
+        let (knows, stranger_timeout, ping_interval) =
+            (Box::new(|_: &CertificateDer| false), PATIENCE, PATIENCE);
+        Self { router, tls, max_connections, knows, stranger_timeout, ping_interval }
+    }
+
+    /// Serves the connections to `socket`. Those that are open outlast this.
+    pub async fn accept(self, socket: TcpListener) {
+        let (room, site) = (Arc::new(Semaphore::new(self.max_connections)), Arc::new(self));
+        loop {
+            match socket.accept().await {
+                Ok((stream, _)) => {
+                    let Ok(permit) = room.clone().try_acquire_owned() else { continue };
+                    let connection = serve(site.clone(), stream);
+                    tokio::spawn(async move { (connection.await, permit) });
+                }
+                Err(cause) => {
+                    tracing::warn!(%cause, "cannot accept a connection");
+                    sleep(Duration::from_millis(100)).await;
+                }
             }
         }
     }
@@ -77,7 +91,7 @@ async fn serve(site: Arc<Site>, stream: TcpStream) -> Option<()> {
             builder
                 .timer(TokioTimer::new())
                 .auto_date_header(false)
-                .keep_alive_interval(PATIENCE)
+                .keep_alive_interval(site.ping_interval)
                 .keep_alive_timeout(PING_TIMEOUT)
                 .max_header_list_size(MAX_HEADER_BYTES)
                 .max_concurrent_streams(if known { 4096 } else { 16 })

@@ -4,11 +4,12 @@
 //! guess free. A match takes back that failure alone, or a guesser could keep going for as long as
 //! the rightful person does. Times are seconds since 1970.
 
-use rusqlite::{Connection, OptionalExtension, params};
-use veilmatch_base::{Error, ErrorKind, Result};
+use std::collections::HashSet;
 
-use crate::clock::Window;
-use crate::id_hash::{IdHash, IdKey};
+use veilmatch_base::{Result, ensure};
+use veilmatch_disk::sqlite::{Connection, params};
+
+use crate::{IdHash, IdKey, Window};
 
 /// Names one count of an id's failures. It is drawn whenever the count starts again: after an
 /// unlock, a removal, or the end of a window.
@@ -16,8 +17,8 @@ use crate::id_hash::{IdHash, IdKey};
 pub struct Tally(pub i64);
 
 /// Makes the table, from a query for the id, the window's start and the count in an older one.
-pub fn create(db: &Connection, key: &IdKey, earlier: &str) -> rusqlite::Result<()> {
-    db.execute_batch(
+pub fn create(db: &Connection, key: &IdKey, earlier: &str) -> Result<()> {
+    db.run(
         "CREATE TABLE lockouts (
             id_hash BLOB PRIMARY KEY, since INTEGER NOT NULL, failures INTEGER NOT NULL,
             tally INTEGER NOT NULL
@@ -26,8 +27,7 @@ pub fn create(db: &Connection, key: &IdKey, earlier: &str) -> rusqlite::Result<(
     )?;
     let sql = "INSERT INTO lockouts VALUES (?1, ?2, ?3, random())
                ON CONFLICT DO UPDATE SET since = max(since, ?2), failures = failures + ?3";
-    for row in db.prepare(earlier)?.query_map([], |row| row.try_into())? {
-        let (id, since, failures): (String, i64, i64) = row?;
+    for (id, since, failures) in db.rows(earlier, [], |row| <(String, i64, i64)>::try_from(row))? {
         db.execute(sql, params![key.hash(&id).0, since, failures])?;
     }
     Ok(())
@@ -42,45 +42,42 @@ pub fn presume_failure(
     failures: &str,
     window: Window,
     now: i64,
-) -> rusqlite::Result<Result<Tally>> {
+) -> Result<Tally> {
     db.execute("DELETE FROM lockouts WHERE since <= ?", [now - window.seconds as i64])?;
     let sql = "INSERT INTO lockouts VALUES (?, ?, 1, random())
                ON CONFLICT DO UPDATE SET failures = failures + 1 RETURNING failures, since, tally";
     let (count, since, tally): (i64, i64, _) =
-        db.query_one(sql, params![key.hash(id).0, now], |row| row.try_into())?;
+        db.row(sql, params![key.hash(id).0, now], |row| row.try_into())?;
     let (limit, wait) = (window.limit, since + window.seconds as i64 - now);
-    let locked = || {
-        let message =
-            format!("\"{id}\" has {limit} {failures}; wait {wait} s, or have it unlocked");
-        Error::new(ErrorKind::Locked, message)
-    };
-    Ok((count as u64 <= limit).then_some(Tally(tally)).ok_or_else(locked))
+    ensure!(
+        count as u64 <= limit,
+        Locked,
+        "\"{id}\" has {limit} {failures}; wait {wait} s, or have it unlocked"
+    );
+    Ok(Tally(tally))
 }
 
 /// Takes back one failure, unless the count that it was part of is over.
-pub fn acquit(db: &Connection, id: IdHash, tally: Tally) -> rusqlite::Result<()> {
+pub fn acquit(db: &Connection, id: IdHash, tally: Tally) -> Result<()> {
     let sql = "UPDATE lockouts SET failures = failures - 1 WHERE id_hash = ? AND tally = ?";
     db.execute(sql, params![id.0, tally.0])?;
     db.execute("DELETE FROM lockouts WHERE id_hash = ? AND failures <= 0", [id.0]).map(drop)
 }
 
-pub fn clear(db: &Connection, id: IdHash) -> rusqlite::Result<()> {
+pub fn clear(db: &Connection, id: IdHash) -> Result<()> {
     db.execute("DELETE FROM lockouts WHERE id_hash = ?", [id.0]).map(drop)
 }
 
 /// The id's failures in its current window.
-pub fn failures(db: &Connection, id: IdHash, window: Window, now: i64) -> rusqlite::Result<u64> {
+pub fn failures(db: &Connection, id: IdHash, window: Window, now: i64) -> Result<u64> {
     let sql = "SELECT failures FROM lockouts WHERE id_hash = ? AND since > ?";
-    let values = params![id.0, now - window.seconds as i64];
-    let found = db.prepare_cached(sql)?.query_one(values, |row| row.get::<_, u32>(0)).optional()?;
-    Ok(found.map_or(0, u64::from))
+    Ok(db.value::<u32>(sql, params![id.0, now - window.seconds as i64])?.map_or(0, u64::from))
 }
 
 /// The ids that have any.
-pub fn failing(db: &Connection) -> rusqlite::Result<std::collections::HashSet<IdHash>> {
-    db.prepare("SELECT id_hash FROM lockouts")?
-        .query_map([], |row| row.get(0).map(IdHash))?
-        .collect()
+pub fn failing(db: &Connection) -> Result<HashSet<IdHash>> {
+    db.rows("SELECT id_hash FROM lockouts", [], |row| row.get(0).map(IdHash))
+        .map(HashSet::from_iter)
 }
 
 #[cfg(test)]
@@ -92,12 +89,11 @@ mod tests {
     #[test]
     fn a_match_takes_back_no_failure_of_a_count_that_began_again() {
         for (unlocks, later) in [(true, 0), (false, 1000)] {
-            let db = &Connection::open_in_memory().unwrap();
+            let db = &Connection::open(None, veilmatch_disk::sqlite::ROLLBACK).unwrap();
             let key = &IdKey::create(db).unwrap();
             create(db, key, "SELECT 'alice', 0, 2").unwrap();
             let id = key.hash("alice");
-            let presume =
-                |now| presume_failure(db, key, "alice", "", WINDOW, now).unwrap().unwrap();
+            let presume = |now| presume_failure(db, key, "alice", "", WINDOW, now).unwrap();
             let failures_after = |tally| {
                 acquit(db, id, tally).unwrap();
                 failures(db, id, WINDOW, later).unwrap()

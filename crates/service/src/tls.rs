@@ -1,7 +1,7 @@
 //! TLS 1.3 with self-signed certificates that are pinned.
 //!
 //! There is no certificate authority, as whoever ran one could stand in for any party. A caller
-//! accepts exactly the certificate on the card. A server accepts any certificate whose key the caller
+//! accepts exactly the certificate that the server has published. A server accepts any certificate whose key the caller
 //! proves to hold, and then looks up what that certificate may do.
 
 use std::path::Path;
@@ -19,10 +19,11 @@ use rustls::{
     ServerConfig, SignatureScheme,
 };
 use veilmatch_base::codec::Digest;
-use veilmatch_base::{Error, ErrorKind, Result};
+use veilmatch_base::{Error, Result, err};
+use veilmatch_disk::text;
 use zeroize::Zeroizing;
 
-use crate::{FileKind, text};
+use crate::FileKind;
 
 /// A private key and its certificate.
 pub struct Identity {
@@ -31,7 +32,7 @@ pub struct Identity {
 }
 
 fn unusable(cause: impl std::fmt::Display) -> Error {
-    Error::new(ErrorKind::InvalidConfig, format!("a key or certificate cannot be used: {cause}"))
+    err!(InvalidConfig, "a key or certificate cannot be used: {cause}")
 }
 
 /// The first certificate in PEM text.
@@ -70,6 +71,12 @@ impl Identity {
         Ok((Zeroizing::new([key.as_str(), &certificate].concat()), certificate))
     }
 
+    /// A new identity that is never stored, and its certificate as PEM.
+    pub fn ephemeral(name: &str) -> Result<(Self, String)> {
+        let (pem, certificate) = Self::generate(name, &[])?;
+        Ok((Self::parse(&pem)?, certificate))
+    }
+
     pub fn parse(pem: &str) -> Result<Self> {
         let key = PrivateKeyDer::from_pem_slice(pem.as_bytes()).map_err(unusable)?;
         Ok(Self { key, certificate: certificate(pem)? })
@@ -92,32 +99,24 @@ impl Identity {
     }
 }
 
-/// For a caller that accepts only `server`, and has no certificate of its own without an `identity`.
-pub fn client_config(
-    identity: Option<&Identity>,
-    server: CertificateDer<'static>,
-) -> Result<Arc<ClientConfig>> {
-    calling(identity, Pinned(Some(server)))
-}
-
-/// For a caller that accepts any server.
-pub fn unpinned_client_config(identity: &Identity) -> Result<Arc<ClientConfig>> {
-    calling(Some(identity), Pinned(None))
-}
-
 /// For a server that shows each caller a new certificate, so that nobody can follow it about.
 pub fn nameless_server_config() -> Result<Arc<ServerConfig>> {
-    let mut config = Arc::unwrap_or_clone(Nameless::identity()?.server_config()?);
+    let mut config = Arc::unwrap_or_clone(Identity::ephemeral("device")?.0.server_config()?);
     config.cert_resolver = Arc::new(Nameless);
     Ok(config.into())
 }
 
-fn calling(identity: Option<&Identity>, server: Pinned) -> Result<Arc<ClientConfig>> {
+/// For a caller that accepts only `server`, or any if there is none. It has no certificate of its
+/// own without an `identity`.
+pub(crate) fn client_config(
+    identity: Option<&Identity>,
+    server: Option<CertificateDer<'static>>,
+) -> Result<Arc<ClientConfig>> {
     let builder = ClientConfig::builder_with_provider(provider())
         .with_protocol_versions(&[&rustls::version::TLS13])
         .map_err(unusable)?
         .dangerous()
-        .with_custom_certificate_verifier(Arc::new(server));
+        .with_custom_certificate_verifier(Arc::new(Pinned(server)));
     let mut config = match identity {
         Some(Identity { key, certificate }) => builder
             .with_client_auth_cert(vec![certificate.clone()], key.clone_key())
@@ -172,15 +171,9 @@ macro_rules! verify_signatures {
 #[derive(Debug)]
 struct Nameless;
 
-impl Nameless {
-    fn identity() -> Result<Identity> {
-        Identity::parse(&Identity::generate("device", &[])?.0)
-    }
-}
-
 impl ResolvesServerCert for Nameless {
     fn resolve(&self, _: ClientHello) -> Option<Arc<CertifiedKey>> {
-        let Identity { key, certificate } = &Self::identity().ok()?;
+        let Identity { key, certificate } = &Identity::ephemeral("device").ok()?.0;
         let certified =
             CertifiedKey::from_der(vec![certificate.clone()], key.clone_key(), &provider());
         certified.ok().map(Arc::new)

@@ -4,16 +4,15 @@
 //! the frames follow each other, each after both its lengths.
 
 use std::convert::Infallible;
-use std::pin::Pin;
-use std::task::{Context, Poll};
 
 use async_channel::{Receiver, Sender};
+use axum::body::Body;
 use bytes::{Buf, Bytes};
-use futures_lite::{Stream, StreamExt};
+use futures_lite::{Stream, StreamExt, stream};
 use http_body_util::BodyExt;
-use hyper::body::{self, Body};
 use veilmatch_base::{Frame, Nonce, Result, bail};
 
+pub const BINARY: &str = "application/octet-stream";
 /// No party's frame is larger, in a gallery within the limits.
 const MAX_LINK_FRAME: usize = 1 << 30;
 /// The room that a length alone gets. Beyond it, room grows with what has arrived.
@@ -42,51 +41,22 @@ pub fn parse_nonce(text: &str) -> Result<Nonce> {
     }
 }
 
-/// An HTTP body, whole or on its way.
-pub enum Outgoing {
-    Whole(Option<Bytes>),
-    Parts(Pin<Box<dyn Stream<Item = Bytes> + Send>>),
+/// A link's body: the `first` frame, and then the others until their sender hangs up.
+pub fn link(first: Option<Frame>, others: Receiver<Frame>) -> Body {
+    let parts = stream::iter(first).chain(others).flat_map(|Frame { head, body }| {
+        let lens = [head.len(), body.len()].map(|len| (len as u32).to_le_bytes());
+        stream::iter([[lens.as_flattened(), &head].concat().into(), body])
+    });
+    streamed(parts.filter(|part: &Bytes| !part.is_empty()))
 }
 
-impl Outgoing {
-    /// The `first` frame, and then the others until their sender hangs up.
-    pub fn link(first: Option<Frame>, others: Receiver<Frame>) -> Self {
-        let parts =
-            futures_lite::stream::iter(first).chain(others).flat_map(|Frame { head, body }| {
-                let lens = [head.len(), body.len()].map(|len| (len as u32).to_le_bytes());
-                futures_lite::stream::iter([[lens.as_flattened(), &head].concat().into(), body])
-            });
-        Self::Parts(Box::pin(parts.filter(|part: &Bytes| !part.is_empty())))
-    }
-}
-
-impl Body for Outgoing {
-    type Data = Bytes;
-    type Error = Infallible;
-
-    fn poll_frame(
-        self: Pin<&mut Self>,
-        context: &mut Context,
-    ) -> Poll<Option<Result<body::Frame<Bytes>, Infallible>>> {
-        let part = match self.get_mut() {
-            Self::Whole(bytes) => Poll::Ready(bytes.take()),
-            Self::Parts(parts) => parts.poll_next(context),
-        };
-        part.map(|part| part.map(|bytes| Ok(body::Frame::data(bytes))))
-    }
-
-    fn size_hint(&self) -> body::SizeHint {
-        match self {
-            Self::Whole(bytes) => {
-                body::SizeHint::with_exact(bytes.as_ref().map_or(0, Bytes::len) as u64)
-            }
-            Self::Parts(_) => body::SizeHint::new(),
-        }
-    }
+/// A body that is sent as its parts come.
+pub fn streamed(parts: impl Stream<Item = Bytes> + Send + 'static) -> Body {
+    Body::from_stream(parts.map(Ok::<_, Infallible>))
 }
 
 /// Passes on the frames of a link until either end is done with it.
-pub async fn receive(body: impl Body<Data = Bytes> + Unpin, frames: Sender<Frame>) {
+pub async fn receive(body: Body, frames: Sender<Frame>) {
     let (mut reader, mut drained) = (Reader { body, rest: Bytes::new() }, 0);
     while drained <= DRAINED_FRAMES
         && let Some(frame) = reader.frame().await
@@ -95,12 +65,12 @@ pub async fn receive(body: impl Body<Data = Bytes> + Unpin, frames: Sender<Frame
     }
 }
 
-struct Reader<B> {
-    body: B,
+struct Reader {
+    body: Body,
     rest: Bytes,
 }
 
-impl<B: Body<Data = Bytes> + Unpin> Reader<B> {
+impl Reader {
     async fn frame(&mut self) -> Option<Frame> {
         let mut lens = self.take(8).await?;
         let (head, body) = (lens.get_u32_le() as usize, lens.get_u32_le() as usize);
@@ -108,7 +78,7 @@ impl<B: Body<Data = Bytes> + Unpin> Reader<B> {
         Some(Frame { head: self.take(head).await?, body: self.take(body).await? })
     }
 
-    /// A copy, so that keys in stock do not pin the connection's buffers.
+    /// A copy, so that keys in the preprocessing pool do not pin the connection's buffers.
     async fn take(&mut self, len: usize) -> Option<Bytes> {
         let mut bytes = Vec::with_capacity(len.min(TRUSTED_BYTES));
         while bytes.len() < len {

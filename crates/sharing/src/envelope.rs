@@ -26,7 +26,7 @@ use hpke::aead::ChaCha20Poly1305;
 use hpke::kdf::HkdfSha256;
 use hpke::kem::X25519HkdfSha256 as Dh;
 use hpke::{Deserializable, Kem, OpModeR, OpModeS, Serializable};
-use veilmatch_base::{Error, ErrorKind, Nonce, Result, ensure, ids, random};
+use veilmatch_base::{Error, Nonce, Result, ensure, err, ids, random};
 use veilmatch_template::{Amendment, Entry, Spec};
 use zeroize::Zeroizing;
 
@@ -37,7 +37,7 @@ const HEADER_BYTES: usize = 1 + 2 * 16 + 2 * 32;
 const TAG_BYTES: usize = 16;
 
 fn invalid(why: &str) -> Error {
-    Error::new(ErrorKind::InvalidEnvelope, format!("{why}; get a new challenge and seal again"))
+    err!(InvalidEnvelope, "{why}; get a new challenge and seal again")
 }
 
 /// What the application gives the device, as text.
@@ -112,7 +112,7 @@ pub fn seal(
     let is_claimed = ids::normalize(&id) == ids::normalize(claim);
     ensure!(is_claimed, InvalidEnvelope, "this challenge is for {id:?}, not for {claim:?}");
 
-    let bad_key = |_| Error::new(ErrorKind::InvalidConfig, "a server's seal key cannot be used");
+    let bad_key = |_| err!(InvalidConfig, "a server's seal key cannot be used");
 
     let mut envelope = [&[VERSION][..], &nonces[0].0, &nonces[1].0].concat();
     let mut contexts = Vec::new();

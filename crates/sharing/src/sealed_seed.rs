@@ -7,7 +7,7 @@ use hpke::kem::X25519HkdfSha256 as Dh;
 use hpke::{Deserializable, Kem, OpModeR, OpModeS, Serializable};
 use serde::{Deserialize, Serialize};
 use veilmatch_base::codec::Digest;
-use veilmatch_base::{Error, ErrorKind, Result, Seed};
+use veilmatch_base::{Error, ErrorKind, Result, Seed, err};
 use zeroize::Zeroizing;
 
 const INFO: &[u8] = b"veilmatch note 1";
@@ -30,8 +30,8 @@ impl SealingKey {
             let (key, seed) = (Deserializable::from_bytes(&self.0)?, seed.into_bytes());
             hpke::single_shot_seal::<Aead, Kdf, Dh>(&OpModeS::Base, &key, INFO, &seed, binding)
         };
-        let (key, sealed) = seal()
-            .map_err(|_| Error::new(ErrorKind::InvalidConfig, "the dealer's key cannot be used"))?;
+        let (key, sealed) =
+            seal().map_err(|_| err!(InvalidConfig, "the dealer's key cannot be used"))?;
         Ok(SealedSeed(bytemuck::pod_read_unaligned(&[&key.to_bytes()[..], &sealed].concat())))
     }
 }

@@ -11,7 +11,7 @@
 //!
 //! No term of the first two sums is negative for any integers, and each is zero for valid ones alone.
 
-use veilmatch_base::{Error, ErrorKind, Secret};
+use veilmatch_base::{Error, Secret, err};
 use veilmatch_kernels::Word;
 use veilmatch_template::{IrisRule, Metric, Spec, squared_norm};
 
@@ -169,10 +169,10 @@ impl Witness {
             Form::Iris(_) => "its entries are not all 1, -1 or 0",
             Form::Digits { .. } => "its length is not one that the gallery allows",
         };
-        let message = format!(
+        err!(
+            InvalidTemplate,
             "vector {index} of the request failed the servers' check: {rule}, or its shares are \
              not as a Veilmatch client with the current deployment.toml makes them"
-        );
-        Error::new(ErrorKind::InvalidTemplate, message)
+        )
     }
 }

@@ -5,11 +5,11 @@ use std::path::Path;
 use std::sync::Arc;
 
 use veilmatch_base::{Result, bail};
+use veilmatch_disk::{At, files};
 use veilmatch_gallery::{Reading, Records, Run, State, record_bytes};
 use veilmatch_sharing::{Setup, Side};
 
 use crate::ServerStore;
-use crate::files::{self, At};
 use crate::segments::Segments;
 use crate::shares::Shares;
 use crate::sqlite::Sqlite;
@@ -24,6 +24,26 @@ pub struct Folder<'a> {
     pub path: &'a Path,
     pub setup: &'a Setup,
     pub side: Side,
+}
+
+impl ServerStore {
+    /// Makes an empty store in a server's folder.
+    pub fn create(folder: &Path, setup: &Setup, side: Side) -> Result<()> {
+        Folder { path: folder, setup, side }.create()
+    }
+
+    /// The store in a server's folder, whose path must stay valid. Nothing is read yet.
+    pub fn open(folder: &Path, setup: &Setup, side: Side) -> Self {
+        let folder = Folder { path: folder, setup, side };
+        Self::local(folder.catalogue().serving(), Arc::new(folder.segments()))
+    }
+
+    /// Copies the store in `from` into the folder `to`, while its server may be running. Returns the
+    /// state of the copy, once every record in it has passed its checksum.
+    #[doc(hidden)]
+    pub fn copy(from: &Path, to: &Path, setup: &Setup, side: Side) -> Result<State> {
+        Folder { path: from, setup, side }.copy_to(to)
+    }
 }
 
 impl Folder<'_> {
@@ -85,7 +105,7 @@ impl Folder<'_> {
                 let name = entry.at(shares)?.file_name();
                 files::copy(&shares.join(&name), &to.join(SHARES).join(name))
             });
-            // Enrolment only appends, so the records match the catalogue unless some were erased.
+            // Enrollment only appends, so the records match the catalogue unless some were erased.
             let now = source.transact(|tables| tables.commit_state())?.committed;
             if copied.is_ok() && now.next_slot - now.templates == state.next_slot - state.templates
             {

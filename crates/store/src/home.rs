@@ -8,10 +8,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use veilmatch_base::{Result, bail, ensure};
+use veilmatch_disk::{At, files};
 use veilmatch_gallery::{CommitState, State};
 use veilmatch_sharing::{Setup, Side};
 
-use crate::files::{self, At};
 use crate::folder::Folder;
 use crate::postgres::Postgres;
 use crate::{Database, ServerStore};
@@ -80,7 +80,7 @@ impl Home {
     pub fn move_to_database(&self, keep_database: bool) -> Result<State> {
         let postgres = self.writer()?;
         // A folder that cannot be read has nothing to lose.
-        let own = self.local_standing().ok().filter(|_| !self.has(IN_DATABASE));
+        let own = self.local_commit_state().ok().filter(|_| !self.has(IN_DATABASE));
         if let Some((own, held)) = own.zip(postgres.commit_state()?) {
             let (own, held) = (own.committed.version, held.committed.version);
             ensure!(
@@ -124,7 +124,7 @@ impl Home {
             fs::remove_file(leaving).at(leaving)?;
             files::sync_parent(leaving)?;
         }
-        Ok(self.local_standing()?.committed)
+        Ok(self.local_commit_state()?.committed)
     }
 
     /// Fails unless the config and the folder agree on where the store is.
@@ -151,7 +151,7 @@ impl Home {
 
     /// Fails if what the database holds would be lost with it.
     fn check_nothing_else_in(&self, postgres: &Postgres, advice: &str) -> Result<()> {
-        let own = self.local_standing()?;
+        let own = self.local_commit_state()?;
         match postgres.commit_state()? {
             Some(held) if held != own => bail!(
                 OutOfSync,
@@ -192,7 +192,7 @@ impl Home {
         Folder { path: &self.folder, setup: &self.setup, side: self.side }
     }
 
-    fn local_standing(&self) -> Result<CommitState> {
+    fn local_commit_state(&self) -> Result<CommitState> {
         self.local().catalogue().transact(|tables| tables.commit_state())
     }
 

@@ -1,16 +1,15 @@
 //! The file that says whose folder this is.
 
-use std::fs::File;
-use std::io::Read;
+use std::io;
+use std::io::Write;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use veilmatch_base::format::MANIFEST;
 use veilmatch_base::{Error, Result, Secret};
+use veilmatch_disk::{At, files};
 use veilmatch_gallery::ServerKey;
 use veilmatch_sharing::{DealerKey, Setup, Side};
-
-use crate::files::{self, At};
 
 const NAME: &str = "manifest";
 /// The largest Mahalanobis matrix, and room to spare.
@@ -30,32 +29,28 @@ impl Manifest {
     /// Creates the party's folder, with this in it.
     pub fn create(&self, folder: &Path) -> Result<()> {
         files::create_folder(folder)?;
-        self.write(&folder.join(NAME))
+        files::create_file(&folder.join(NAME), &self.pack())
     }
 
-    /// Puts this in place of a party's manifest, in one step.
+    /// Puts this in place of a stopped party's manifest, in one step.
     pub fn replace(&self, folder: &Path) -> Result<()> {
-        let draft = &folder.join(NAME).with_extension("new");
-        files::erase(draft)?;
-        self.write(draft)?;
-        files::rename(draft, &folder.join(NAME))
-    }
-
-    fn write(&self, path: &Path) -> Result<()> {
-        let (Self::Server(setup, ..) | Self::Dealer(setup, _)) = self;
-        files::create_file(path, &MANIFEST.pack(setup.spec.format_version(), self))
+        let path = &folder.join(NAME);
+        files::erase_drafts(path)?;
+        files::replace(path, |file| file.write_all(&self.pack()).at(path))
     }
 
     /// The manifest in a party's folder.
     pub fn read(folder: &Path) -> Result<Self> {
         let path = &folder.join(NAME);
-        let mut file = File::open(path).at(path)?;
-        let len = file.metadata().at(path)?.len();
-        if len > MAX_BYTES {
-            return Err(Error::corrupt(path.display(), "it is too large"));
-        }
-        let mut bytes = Secret::zeroed(len as usize);
-        file.read_exact(&mut bytes).at(path)?;
+        let bytes = files::read_secret(path, MAX_BYTES).map_err(|cause| match cause.kind() {
+            io::ErrorKind::FileTooLarge => Error::corrupt(path.display(), "it is too large"),
+            _ => Error::file(path, cause),
+        })?;
         MANIFEST.unpack(&bytes, path.display())
+    }
+
+    fn pack(&self) -> Secret<u8> {
+        let (Self::Server(setup, ..) | Self::Dealer(setup, _)) = self;
+        MANIFEST.pack(setup.spec.format_version(), self)
     }
 }

@@ -1,7 +1,8 @@
 //! Records in files of bounded size, mapped into memory for a search.
 
 use std::collections::{BTreeMap, HashMap};
-use std::fs::{self, File, Metadata};
+use std::fs;
+use std::fs::{File, Metadata};
 use std::io::ErrorKind;
 use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt};
@@ -12,11 +13,11 @@ use memmap2::MmapOptions;
 use parking_lot::Mutex;
 use veilmatch_base::format::SEGMENT;
 use veilmatch_base::{Error, Result, Secret};
+use veilmatch_disk::{At, files};
 use veilmatch_gallery::{Reading, Records, Run, record_bytes};
 use veilmatch_os::start_writeback;
 use veilmatch_sharing::{Setup, Side};
 
-use crate::files::{self, At};
 use crate::shares::{Erasure, Shares};
 
 const HEADER_BYTES: u64 = 64;

@@ -2,18 +2,15 @@
 //! loses nothing.
 
 use std::ops::Range;
-use std::path::Path;
 use std::sync::Arc;
 
 use veilmatch_base::ids::Ids;
 use veilmatch_base::{Nonce, Result, ensure};
 use veilmatch_gallery::{
-    Change, CommitState, Reading, RecordCache, Records, Run, Server, ServerKey, State, Store,
-    record_bytes,
+    Change, CommitState, Reading, RecordCache, Records, Run, Server, ServerKey, Store, record_bytes,
 };
 use veilmatch_sharing::{Setup, Side};
 
-use crate::folder::Folder;
 use crate::postgres::{Database, Postgres};
 use crate::shares::{Erasure, MemoryShares, Shares};
 use crate::sqlite::Sqlite;
@@ -73,17 +70,6 @@ impl Catalogue {
 }
 
 impl ServerStore {
-    /// Makes an empty store in a server's folder.
-    pub fn create(folder: &Path, setup: &Setup, side: Side) -> Result<()> {
-        Folder { path: folder, setup, side }.create()
-    }
-
-    /// The store in a server's folder, whose path must stay valid. Nothing is read yet.
-    pub fn open(folder: &Path, setup: &Setup, side: Side) -> Self {
-        let folder = Folder { path: folder, setup, side };
-        Self::local(folder.catalogue().serving(), Arc::new(folder.segments()))
-    }
-
     /// An empty store that touches no disk.
     pub fn in_memory(setup: &Setup, side: Side) -> Result<Self> {
         let shares = Arc::new(MemoryShares::new(record_bytes(&setup.spec)));
@@ -95,13 +81,6 @@ impl ServerStore {
     #[doc(hidden)]
     pub fn reader(database: &Database, setup: &Setup, side: Side) -> Result<Self> {
         Postgres::reader(database, setup, side).map(|postgres| Self::remote(postgres, setup))
-    }
-
-    /// Copies the store in `from` into the folder `to`, while its server may be running. Returns the
-    /// state of the copy, once every record in it has passed its checksum.
-    #[doc(hidden)]
-    pub fn copy(from: &Path, to: &Path, setup: &Setup, side: Side) -> Result<State> {
-        Folder { path: from, setup, side }.copy_to(to)
     }
 
     pub(crate) fn local(sqlite: Sqlite, shares: Arc<dyn Shares>) -> Self {
@@ -142,22 +121,6 @@ impl ServerStore {
         }
         self.catalogue.transact(|tables| tables.clear_note(Note::Unerased))
     }
-
-    fn leftovers(&self) -> Result<Leftovers> {
-        self.catalogue.transact(|tables| {
-            Ok(Leftovers {
-                end: tables.state()?.next_slot,
-                prepared: tables.prepared()?,
-                unerased: tables.unerased()?,
-            })
-        })
-    }
-}
-
-struct Leftovers {
-    end: u64,
-    prepared: Option<Change>,
-    unerased: Option<Vec<Range<u64>>>,
 }
 
 impl Store for ServerStore {
@@ -241,7 +204,7 @@ impl Store for ServerStore {
     }
 
     fn tidy(&self) -> Result<()> {
-        let Leftovers { end, prepared, unerased } = self.leftovers()?;
+        let (end, prepared, unerased) = self.catalogue.transact(leftovers)?;
         if let Some(cache) = &self.cache
             && (unerased.is_some() || !self.shares.ends_at(end)?)
         {
@@ -268,7 +231,7 @@ impl Store for ServerStore {
     }
 
     fn is_tidy(&self) -> Result<bool> {
-        let Leftovers { end, prepared, unerased } = self.leftovers()?;
+        let (end, prepared, unerased) = self.catalogue.transact(leftovers)?;
         let is_done = self.shares.ends_at(end)? && prepared.is_none() && unerased.is_none();
         Ok(is_done && !self.catalogue.is_scrub_due()?)
     }
@@ -280,4 +243,11 @@ impl Store for ServerStore {
         }
         self.catalogue.read_all(|tables| tables.check())
     }
+}
+
+/// The end of the committed slots, the prepared change, and the slots that have yet to be erased.
+type Leftovers = (u64, Option<Change>, Option<Vec<Range<u64>>>);
+
+fn leftovers(tables: &dyn Tables) -> Result<Leftovers> {
+    Ok((tables.state()?.next_slot, tables.prepared()?, tables.unerased()?))
 }

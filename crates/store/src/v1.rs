@@ -97,31 +97,21 @@ pub struct Change {
     removed: Vec<Range<u64>>,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Run {
-    first_slot: u64,
-    len: u64,
-    batch: Nonce,
-    batch_row: u64,
-}
+/// Its first slot, its length, its batch, and its first row in that.
+type Run = (u64, u64, Nonce, u64);
 
 impl Noted for working::Change {
     type Stored = Change;
 
     fn store(&self) -> (u32, Change) {
         let Self { name, next, added, removed } = self.clone();
-        let run = |working::Run { first_slot, len, batch, batch_row }| Run {
-            first_slot,
-            len,
-            batch,
-            batch_row,
-        };
+        let run = |run: working::Run| (run.first_slot, run.len, run.batch, run.batch_row);
         let (format, next) = next.store();
         (format, Change { name, next, added: added.into_iter().map(run).collect(), removed })
     }
 
     fn load(Change { name, next, added, removed }: Change) -> Self {
-        let run = |Run { first_slot, len, batch, batch_row }| working::Run {
+        let run = |(first_slot, len, batch, batch_row)| working::Run {
             first_slot,
             len,
             batch,

@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
-use veilmatch_base::{Error, Result, bail};
+use veilmatch_base::{Error, Result, bail, named};
 
 /// How two templates are compared. New metrics go last: the order is part of the stored format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,29 +24,16 @@ pub enum Metric {
     MaskedHamming,
 }
 
+named!(Metric {
+    Cosine = "cosine",
+    InnerProduct = "inner-product",
+    Euclidean = "euclidean",
+    Hamming = "hamming",
+    Mahalanobis = "mahalanobis",
+    MaskedHamming = "masked-hamming",
+});
+
 impl Metric {
-    /// Every metric.
-    pub const ALL: &[Self] = &[
-        Self::Cosine,
-        Self::InnerProduct,
-        Self::Euclidean,
-        Self::Hamming,
-        Self::Mahalanobis,
-        Self::MaskedHamming,
-    ];
-
-    /// The name that users type.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Cosine => "cosine",
-            Self::InnerProduct => "inner-product",
-            Self::Euclidean => "euclidean",
-            Self::Hamming => "hamming",
-            Self::Mahalanobis => "mahalanobis",
-            Self::MaskedHamming => "masked-hamming",
-        }
-    }
-
     /// True if lower means more alike.
     pub fn is_distance(self) -> bool {
         !matches!(self, Self::Cosine | Self::InnerProduct)

@@ -4,74 +4,14 @@
 //! product. A triple for private factors is just that. One for shared factors is that step in both
 //! directions, and each party's product of its own two masks (figure 5).
 
-use std::str::FromStr;
-
-use veilmatch_base::{Compute, Error, Link, Phase, Result, Seed, bail, ensure};
+use veilmatch_base::{Compute, Link, Phase, Result, Seed};
 use veilmatch_kernels::Word;
-use veilmatch_mpc::gates::OtPreprocessing;
 use veilmatch_ot::{Receiver, Sender};
 
-use crate::talk::{Talk, party_left};
+use crate::links::{Links, party_left};
+use crate::source::OtState;
 use crate::triple::Parts;
-use crate::{Factors, MAX_PARTIES, Matrix, Session, Shape, Triple};
-
-/// Where triples come from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Source {
-    /// A further party, which must not collude with any other. The fastest.
-    Dealer,
-    /// Correlated oblivious transfer. Traffic goes with `rows * inner * columns`.
-    Ot,
-    /// Silent vector oblivious linear evaluation. Traffic goes mostly with `inner` times the lesser
-    /// of `rows` and `columns`.
-    Silent,
-    /// Additively homomorphic encryption. The least traffic where `inner` is large.
-    Rlwe,
-}
-
-impl Source {
-    /// All four.
-    pub const ALL: &[Self] = &[Self::Dealer, Self::Ot, Self::Silent, Self::Rlwe];
-
-    /// The name that users type.
-    pub fn name(self) -> &'static str {
-        ["dealer", "ot", "silent", "rlwe"][self as usize]
-    }
-
-    /// Fails unless it can serve so many parties.
-    #[doc(hidden)]
-    pub fn check_parties(self, parties: usize) -> Result<()> {
-        ensure!(parties >= 2, Usage, "a computation needs at least 2 parties");
-        ensure!(parties <= MAX_PARTIES, Limit, "there may be {MAX_PARTIES} parties, not {parties}");
-        ensure!(
-            parties == 2 || self == Self::Dealer,
-            Usage,
-            "{} triples are for two parties; {parties} need a dealer",
-            self.name()
-        );
-        Ok(())
-    }
-}
-
-impl FromStr for Source {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        match Self::ALL.iter().copied().find(|known| known.name() == name) {
-            Some(source) => Ok(source),
-            None => bail!(Usage, "triples come from dealer, ot, silent or rlwe, not {name:?}"),
-        }
-    }
-}
-
-/// What is set up at its first use, and kept for the session.
-#[derive(Default)]
-pub(crate) struct Makers {
-    sender: Option<Sender>,
-    receiver: Option<Receiver>,
-    pub transfers: Option<OtPreprocessing>,
-}
+use crate::{Factors, Matrix, Session, Shape, Source, Triple};
 
 impl<W: Word> Session<W> {
     /// Makes a triple for one product of this shape, or a smaller one.
@@ -85,14 +25,14 @@ impl<W: Word> Session<W> {
             self.check_two("private factors")?;
         }
         let (lineage, source) = (self.next_lineage(), self.source());
-        let make = async |talk: &mut Talk<'_>, makers: &mut Makers| {
+        let make = async |links: &mut Links<'_>, ot: &mut OtState| {
             let task = format!("make a triple for {} factors, {shape}", factors.name());
-            talk.agree(&task, lineage.name).await?;
+            links.agree(&task, lineage.name).await?;
             if source == Source::Dealer {
-                return talk.dealt_triple(lineage.name, shape, factors).await;
+                return links.dealt_triple(lineage.name, shape, factors).await;
             }
-            let (other, peer) = &mut talk.peers[0];
-            let mut pair = Pair { peer, compute: talk.compute, makers, source };
+            let (other, peer) = &mut links.peers[0];
+            let mut pair = Pair { peer, compute: links.compute, ot, source };
             pair.triple(shape, factors, lineage.leads).await.map_err(party_left(*other))
         };
         Ok(Triple { lineage, shape, factors, parts: self.step(Phase::Offline, make).await? })
@@ -103,7 +43,7 @@ impl<W: Word> Session<W> {
 struct Pair<'a, 'b> {
     peer: &'a mut Link<'b>,
     compute: Compute,
-    makers: &'a mut Makers,
+    ot: &'a mut OtState,
     source: Source,
 }
 
@@ -167,7 +107,7 @@ impl Pair<'_, '_> {
         // The left factor's owner chooses in plain transfers, and sends in silent ones.
         let vectors = if has_left == silent {
             let vectors = self.random(size);
-            let sender = match &mut self.makers.sender {
+            let sender = match &mut self.ot.sender {
                 Some(sender) => sender,
                 none => none.insert(Sender::start(self.peer, self.compute.backend).await?),
             };
@@ -180,7 +120,7 @@ impl Pair<'_, '_> {
             vectors
         } else {
             let chosen = (!silent).then(|| self.random(size));
-            let receiver = match &mut self.makers.receiver {
+            let receiver = match &mut self.ot.receiver {
                 Some(receiver) => receiver,
                 none => none.insert(Receiver::start(self.peer, self.compute.backend).await?),
             };

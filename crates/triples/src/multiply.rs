@@ -13,8 +13,8 @@ use bytes::Bytes;
 use veilmatch_base::{Phase, Result, Secret, ensure};
 use veilmatch_kernels::Word;
 
-use crate::generate::Makers;
-use crate::talk::Talk;
+use crate::links::Links;
+use crate::source::OtState;
 use crate::triple::Parts;
 use crate::{Factors, Matrix, Session, Shape, Share, Triple};
 
@@ -34,7 +34,7 @@ impl<W: Word> Session<W> {
         let lineage = triple.lineage.then("product", &(left.lineage.name, right.lineage.name));
         let inner = triple.shape.inner;
 
-        let work = async |talk: &mut Talk<'_>, _: &mut Makers| {
+        let work = async |links: &mut Links<'_>, _: &mut OtState| {
             let Parts { left: left_mask, turned, mut product } = triple.trimmed(shape).parts;
             let (left_mask, mut right_mask) = left_mask.zip(turned).expect("both are shared");
             let mut left = left.summand.block((0, 0), (shape.rows, inner));
@@ -44,7 +44,7 @@ impl<W: Word> Session<W> {
 
             let own = Bytes::from(Secret::concat([left.words(), right.words()]));
             let task = format!("multiply {shape}");
-            for theirs in talk.round(&task, lineage.name, |_| own.clone(), |_| own.len()).await? {
+            for theirs in links.round(&task, lineage.name, |_| own.clone(), |_| own.len()).await? {
                 let (of_left, of_right) = theirs.split_at(left.bytes().len());
                 left.add_bytes(of_left);
                 right.add_bytes(of_right);
@@ -52,8 +52,8 @@ impl<W: Word> Session<W> {
             if lineage.leads {
                 right_mask.add(&right);
             }
-            product.add_product(talk.compute, &left, &right_mask)?;
-            product.add_product(talk.compute, &left_mask, &right)?;
+            product.add_product(links.compute, &left, &right_mask)?;
+            product.add_product(links.compute, &left_mask, &right)?;
             Ok(Share { lineage, summand: product })
         };
         self.step(Phase::Online, work).await
@@ -88,7 +88,7 @@ impl<W: Word> Session<W> {
         self.check_private_factor(shape, own)?;
         let (lineage, inner) = (triple.lineage.then("product", &shape), triple.shape.inner);
 
-        let work = async |talk: &mut Talk<'_>, _: &mut Makers| {
+        let work = async |links: &mut Links<'_>, _: &mut OtState| {
             let Parts { left, turned, mut product } = triple.trimmed(shape).parts;
             let mask = left.or(turned).expect("each party has one mask");
             let (own, height) = match lineage.leads {
@@ -100,11 +100,11 @@ impl<W: Word> Session<W> {
 
             let (masked, task) = (Bytes::from(masked.words), format!("multiply private {shape}"));
             let due = |_| height * inner * W::BYTES;
-            let theirs = talk.round(&task, lineage.name, |_| masked.clone(), due).await?;
+            let theirs = links.round(&task, lineage.name, |_| masked.clone(), due).await?;
             let theirs = Matrix::holding(height, inner, Secret::from_bytes(&theirs[0]));
             match lineage.leads {
-                true => product.add_product(talk.compute, &own, &theirs)?,
-                false => product.add_product(talk.compute, &theirs, &mask)?,
+                true => product.add_product(links.compute, &own, &theirs)?,
+                false => product.add_product(links.compute, &theirs, &mask)?,
             }
             Ok(Share { lineage, summand: product })
         };

@@ -4,46 +4,15 @@ use std::marker::PhantomData;
 
 use bytes::Bytes;
 use veilmatch_base::codec::digest;
-use veilmatch_base::{Channel, Compute, Cost, Meter, Nonce, Phase, Result, Secret, Seed, ensure};
+use veilmatch_base::{Compute, Cost, Meter, Nonce, Phase, Result, Secret, Seed, ensure};
 use veilmatch_kernels::Word;
 use veilmatch_os::Process;
 
-use crate::generate::Makers;
+use crate::links::Links;
 use crate::matrix::check_size;
 use crate::share::Lineage;
-use crate::talk::Talk;
-use crate::{Matrix, Share, Source};
-
-/// Every party sends to every other, so traffic grows with the square of their number.
-pub const MAX_PARTIES: usize = 32;
-
-/// One party's channels. Whatever carries them must keep their frames intact and private.
-pub struct Seat {
-    /// The party's number, from 0.
-    pub index: usize,
-    /// To each other party, in the order of their numbers.
-    pub peers: Vec<Channel>,
-    /// To the dealer, if there is one.
-    pub dealer: Option<Channel>,
-}
-
-impl Seat {
-    /// Seats in this process for so many parties, and the channels of their dealer.
-    pub fn joined(parties: usize) -> (Vec<Self>, Vec<Channel>) {
-        let (mut seats, mut of_dealer) = (Vec::<Self>::new(), Vec::new());
-        for index in 0..parties {
-            let join = |earlier: &mut Self| {
-                let (theirs, own) = Channel::pair();
-                earlier.peers.push(theirs);
-                own
-            };
-            let (peers, (own, theirs)) = (seats.iter_mut().map(join).collect(), Channel::pair());
-            seats.push(Self { index, peers, dealer: Some(own) });
-            of_dealer.push(theirs);
-        }
-        (seats, of_dealer)
-    }
-}
+use crate::source::OtState;
+use crate::{Matrix, Seat, Share, Source};
 
 /// One party, in the ring of `W`: `u32` or `u64`.
 ///
@@ -56,7 +25,7 @@ pub struct Session<W> {
     root: Lineage,
     process: Process,
     /// Away during an operation, and for good if that does not succeed.
-    live: Option<(Seat, Makers)>,
+    live: Option<(Seat, OtState)>,
     /// A seed in common with each other party, from which shares of zero come.
     pads: Vec<Seed>,
     steps: u64,
@@ -83,7 +52,7 @@ impl<W: Word> Session<W> {
             source,
             root: Lineage { session: [0; 32], name: [0; 32], leads: index == 0 },
             process: Process::current(),
-            live: Some((seat, Makers::default())),
+            live: Some((seat, OtState::default())),
             pads: Vec::new(),
             steps: 0,
             summed: 0,
@@ -95,9 +64,9 @@ impl<W: Word> Session<W> {
         let own = Nonce::fresh().0;
         let offers: Vec<_> = (0..parties).map(|_| Seed::fresh().into_bytes()).collect();
         let task = format!("work among {parties} in {bits} bits with {} triples", source.name());
-        let greet = async |talk: &mut Talk<'_>, _: &mut Makers| {
+        let greet = async |links: &mut Links<'_>, _: &mut OtState| {
             let body = |other: usize| Secret::concat([&own[..], &offers[other]]).into();
-            talk.round(&task, [0; 32], body, |_| 32).await
+            links.round(&task, [0; 32], body, |_| 32).await
         };
         let greetings = session.step(Phase::Offline, greet).await?;
         let mut nonces: Vec<_> = greetings.iter().map(|greeting| &greeting[..16]).collect();
@@ -135,10 +104,10 @@ impl<W: Word> Session<W> {
         );
         let size = own.map(|own| <[usize; 2]>::from(own.size()).map(|len| len as u64));
         let size = Bytes::copy_from_slice(bytemuck::cast_slice(size.as_slice()));
-        let announce = async |talk: &mut Talk<'_>, _: &mut Makers| {
+        let announce = async |links: &mut Links<'_>, _: &mut OtState| {
             let task = format!("share a matrix of party {owner}");
             let due = |other| if other == owner { 16 } else { 0 };
-            let sizes = talk.round(&task, [0; 32], |_| size.clone(), due).await?.concat();
+            let sizes = links.round(&task, [0; 32], |_| size.clone(), due).await?.concat();
             let Some(own) = own else {
                 let size = bytemuck::pod_read_unaligned::<[u64; 2]>(&sizes);
                 let [rows, columns] = size.map(|len| len as usize);
@@ -174,12 +143,12 @@ impl<W: Word> Session<W> {
         let (audience, (rows, columns)) = (self.audience(to)?, share.size());
         let task = format!("reveal {rows} x {columns} to {audience}");
         let learns = |party| to.is_none_or(|to| to == party);
-        let open = async |talk: &mut Talk<'_>, _: &mut Makers| {
+        let open = async |links: &mut Links<'_>, _: &mut OtState| {
             let own = Bytes::from(share.summand.copied().words);
-            let due = if learns(talk.index) { own.len() } else { 0 };
+            let due = if learns(links.index) { own.len() } else { 0 };
             let body = |other| if learns(other) { own.clone() } else { Bytes::new() };
-            let summands = talk.round(&task, share.lineage.name, body, |_| due).await?;
-            Ok(learns(talk.index).then(|| {
+            let summands = links.round(&task, share.lineage.name, body, |_| due).await?;
+            Ok(learns(links.index).then(|| {
                 let mut sum = share.summand.copied();
                 summands.iter().for_each(|summand| sum.add_bytes(summand));
                 sum
@@ -192,20 +161,20 @@ impl<W: Word> Session<W> {
     pub(crate) async fn step<T>(
         &mut self,
         phase: Phase,
-        work: impl AsyncFnOnce(&mut Talk<'_>, &mut Makers) -> Result<T>,
+        work: impl AsyncFnOnce(&mut Links<'_>, &mut OtState) -> Result<T>,
     ) -> Result<T> {
         self.check_live()?;
         let (compute, meter) = (Compute::current()?, Meter::start(phase));
-        let (seat, mut makers) = self.live.take().expect("that was checked");
+        let (seat, mut ot) = self.live.take().expect("that was checked");
         self.steps += 1;
-        let outcome = work(&mut Talk::new(&seat, self.steps, compute, &meter), &mut makers).await;
+        let outcome = work(&mut Links::new(&seat, self.steps, compute, &meter), &mut ot).await;
         self.charge(meter.take());
-        outcome.inspect(|_| self.live = Some((seat, makers)))
+        outcome.inspect(|_| self.live = Some((seat, ot)))
     }
 
     /// Fails unless all parties are about to do this.
     pub(crate) async fn agree(&mut self, task: &str) -> Result<()> {
-        self.step(Phase::Offline, async |talk, _| talk.agree(task, [0; 32]).await).await
+        self.step(Phase::Offline, async |links, _| links.agree(task, [0; 32]).await).await
     }
 
     /// A name for what the next operation makes.

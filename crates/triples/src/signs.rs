@@ -1,19 +1,19 @@
 //! The threshold that the paper's applications leave out: which entries are at least zero, and
-//! nothing more. It is the gallery's lean comparison.
+//! nothing more. It is the gallery's carry-tree comparison.
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use veilmatch_base::codec::Digest;
-use veilmatch_base::{Message, Phase, Result, Secret, Seed, ensure};
+use veilmatch_base::{Phase, Result, Secret, Seed, ensure};
 use veilmatch_kernels::{Backend, Word};
 use veilmatch_mpc::gates::{
     Comparison, Correlations, Gates, Lane, OtPreprocessing, Values, bit, lockstep, straight_through,
 };
 use veilmatch_sharing::Side;
 
-use crate::dealer::Goods;
-use crate::generate::Makers;
-use crate::talk::{Talk, party_left};
+use crate::links::{Links, party_left};
+use crate::order::Wanted;
+use crate::source::OtState;
 use crate::{Session, Share, Source};
 
 /// Entries that are compared at once, so that memory stays flat.
@@ -22,9 +22,7 @@ const BATCH: usize = 1 << 20;
 #[derive(Serialize, Deserialize)]
 struct Round;
 
-impl Message for Round {
-    const TAG: u8 = 223;
-}
+veilmatch_base::tags!(Round = 223);
 
 impl<W: Word> Session<W> {
     /// Tells one of two parties, or both, whether each entry is at least zero, row by row. Every
@@ -43,25 +41,25 @@ impl<W: Word> Session<W> {
         let learns = |party| to.is_none_or(|to| to == party);
         let (dealt, name) = (self.source() == Source::Dealer, share.lineage.name);
 
-        let work = async |talk: &mut Talk<'_>, makers: &mut Makers| {
-            talk.agree(&task, name).await?;
+        let work = async |links: &mut Links<'_>, ot: &mut OtState| {
+            links.agree(&task, name).await?;
             let mut signs = Secret::<u64>::zeroed((rows * columns).div_ceil(64));
             let batches = share.summand.words().chunks(BATCH);
             for (words, signs) in batches.zip(signs.chunks_mut(BATCH / 64)) {
-                talk.meter.enter(Phase::Offline);
-                let material = match dealt {
-                    true => from_dealer::<W>(talk, name, words.len(), bits).await?,
-                    false => from_transfers::<W>(talk, makers, words.len(), bits).await?,
+                links.meter.enter(Phase::Offline);
+                let correlations = match dealt {
+                    true => from_dealer::<W>(links, name, words.len(), bits).await?,
+                    false => from_transfers::<W>(links, ot, words.len(), bits).await?,
                 };
-                talk.meter.enter(Phase::Online);
-                signs.copy_from_slice(&compare(talk, material, words, bits).await?);
+                links.meter.enter(Phase::Online);
+                signs.copy_from_slice(&compare(links, correlations, words, bits).await?);
             }
 
             let own = Bytes::from(Secret::concat([&*signs]));
-            let due = if learns(talk.index) { own.len() } else { 0 };
+            let due = if learns(links.index) { own.len() } else { 0 };
             let body = |other| if learns(other) { own.clone() } else { Bytes::new() };
-            let theirs = talk.round(&task, name, body, |_| due).await?;
-            Ok(learns(talk.index).then(|| {
+            let theirs = links.round(&task, name, body, |_| due).await?;
+            Ok(learns(links.index).then(|| {
                 signs.iter_mut().zip(u64::decode(&theirs[0])).for_each(|(own, more)| *own ^= more);
                 (0..rows * columns).map(|index| bit(&signs, index) == 1).collect()
             }))
@@ -86,27 +84,27 @@ pub fn deal<W: Word>(
 }
 
 async fn from_dealer<W: Word>(
-    talk: &mut Talk<'_>,
+    links: &mut Links<'_>,
     name: Digest,
     count: usize,
     bits: u32,
 ) -> Result<(Seed, Correlations)> {
-    let (seed, corrections) = talk.order::<W>(name, Goods::Signs { count, bits }).await?;
+    let (seed, corrections) = links.order::<W>(name, Wanted::Signs { count, bits }).await?;
     Ok((seed, Correlations { corrections, ..Correlations::default() }))
 }
 
 async fn from_transfers<W: Word>(
-    talk: &mut Talk<'_>,
-    makers: &mut Makers,
+    links: &mut Links<'_>,
+    ot: &mut OtState,
     count: usize,
     bits: u32,
 ) -> Result<(Seed, Correlations)> {
-    let (side, backend) = (Side::BOTH[talk.index], talk.compute.backend);
+    let (side, backend) = (Side::BOTH[links.index], links.compute.backend);
     let mut recorder = Gates::recorder(lane(backend));
     on_blanks::<W>(&mut recorder, count, bits)?;
-    let (other, peer) = &mut talk.peers[0];
+    let (other, peer) = &mut links.peers[0];
     let made = async {
-        let transfers = match &mut makers.transfers {
+        let transfers = match &mut ot.transfers {
             Some(transfers) => transfers,
             none => none.insert(OtPreprocessing::start(peer, side, backend).await?),
         };
@@ -116,18 +114,18 @@ async fn from_transfers<W: Word>(
 }
 
 async fn compare<W: Word>(
-    talk: &mut Talk<'_>,
+    links: &mut Links<'_>,
     (seed, correlations): (Seed, Correlations),
     words: &[W],
     bits: u32,
 ) -> Result<Secret<u64>> {
-    let (side, compute) = (Side::BOTH[talk.index], talk.compute);
+    let (side, compute) = (Side::BOTH[links.index], links.compute);
     let (mut gates, mailbox) = Gates::server(lane(compute.backend), side, &seed, correlations);
     let circuit = async move {
         let signs = gates.non_negative(Values::new(Secret::concat([words])), bits).await?;
         gates.finish().map(|_| signs)
     };
-    let (other, peer) = &mut talk.peers[0];
+    let (other, peer) = &mut links.peers[0];
     let signs = lockstep(peer, &Round, compute, 0, [(mailbox, circuit)]).await;
     Ok(signs.map_err(party_left(*other))?.remove(0))
 }

@@ -1,4 +1,4 @@
-//! The one-time material for a product.
+//! The one-time correlated randomness for a product.
 //!
 //! The paper keeps a tensor triple `(u, v, u ⊗ v)` for each inner index, but uses only the sum of
 //! their matrices. So that sum is all that is kept here, and a tensor triple is the case of one index.

@@ -3,7 +3,7 @@
 use std::{panic, thread};
 
 use futures_lite::future::{block_on, zip};
-use veilmatch_base::{Channel, Error, ErrorKind, Frame, Nonce, Result};
+use veilmatch_base::{Channel, Error, Frame, Nonce, Result, err};
 use veilmatch_gallery::{Access, Client, Dealer, Server, ServerKey, Transport};
 use veilmatch_sharing::{Setup, Side};
 use veilmatch_store::ServerStore;
@@ -50,10 +50,9 @@ impl Transport for Embedded {
             return Ok(block_on(zip(zip(a(), b()), dealer())).0.into());
         }
         thread::scope(|scope| {
-            let b =
-                thread::Builder::new().spawn_scoped(scope, || block_on(b())).map_err(|cause| {
-                    Error::new(ErrorKind::Storage, format!("cannot start a thread: {cause}"))
-                })?;
+            let b = thread::Builder::new()
+                .spawn_scoped(scope, || block_on(b()))
+                .map_err(|cause| err!(Storage, "cannot start a thread: {cause}"))?;
             let (a, _) = block_on(zip(a(), dealer()));
             Ok([a, b.join().unwrap_or_else(|cause| panic::resume_unwind(cause))])
         })

@@ -4,10 +4,10 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use veilmatch_base::{Error, ErrorKind, Result, bail, ensure};
+use veilmatch_base::{Error, Result, bail, ensure, err};
+use veilmatch_disk::{At, files};
 use veilmatch_gallery::{Access, Client, Dealer, Server, ServerKey};
 use veilmatch_sharing::{Setup, Side};
-use veilmatch_store::files::{self, At};
 use veilmatch_store::{Manifest, ServerStore};
 use veilmatch_template::Spec;
 
@@ -24,9 +24,8 @@ const UNFINISHED: &str = "unfinished";
 pub fn create(folder: &Path, spec: Spec) -> Result<()> {
     let folder = &absolute(folder)?;
     if !folder.exists() {
-        fs::create_dir_all(folder).map_err(|cause| {
-            Error::new(ErrorKind::Storage, format!("cannot create {}: {cause}", folder.display()))
-        })?;
+        fs::create_dir_all(folder)
+            .map_err(|cause| err!(Storage, "cannot create {}: {cause}", folder.display()))?;
         files::sync_parent(folder)?;
     }
     check_free(folder)?;
@@ -43,12 +42,9 @@ pub fn create(folder: &Path, spec: Spec) -> Result<()> {
     }
     fs::remove_file(marker).at(marker)?;
     created?;
-    files::sync_parent(marker).map_err(|error| {
-        Error::new(
-            error.kind(),
-            format!("the gallery was created, but may not survive a power cut: {error}"),
-        )
-    })
+    let synced = files::sync_parent(marker);
+    synced
+        .map_err(|error| error.context("the gallery was created, but may not survive a power cut"))
 }
 
 pub fn open(folder: &Path) -> Result<Client> {
@@ -74,7 +70,7 @@ pub fn open(folder: &Path) -> Result<Client> {
     );
     let misplaced =
         |name: &str| Error::corrupt(folder.join(name).display(), "it is another party's");
-    let (founder, setup, dealer) = match Manifest::read(&folder.join(SERVERS[0]))? {
+    let (creator, setup, dealer) = match Manifest::read(&folder.join(SERVERS[0]))? {
         Manifest::Server(setup, ..) if !setup.spec.has_dealer() => (SERVERS[0], setup, None),
         _ => match Manifest::read(&folder.join(DEALER))? {
             Manifest::Dealer(setup, key) => (DEALER, setup.clone(), Some((setup, key))),
@@ -90,7 +86,7 @@ pub fn open(folder: &Path) -> Result<Client> {
         ensure!(
             own == setup,
             OutOfSync,
-            "{name} and {founder} in {} belong to different galleries; restore all parties \
+            "{name} and {creator} in {} belong to different galleries; restore all parties \
              from one backup",
             folder.display()
         );
@@ -107,9 +103,8 @@ pub fn open(folder: &Path) -> Result<Client> {
 
 /// The gallery must stay where it is when the process changes its directory.
 fn absolute(folder: &Path) -> Result<PathBuf> {
-    std::path::absolute(folder).map_err(|cause| {
-        Error::new(ErrorKind::GalleryNotFound, format!("{folder:?} is no usable path: {cause}"))
-    })
+    std::path::absolute(folder)
+        .map_err(|cause| err!(GalleryNotFound, "{folder:?} is no usable path: {cause}"))
 }
 
 fn holds_gallery(folder: &Path) -> bool {

@@ -3,12 +3,12 @@
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 
-use veilmatch_base::{Error, ErrorKind, Result};
+use veilmatch_base::{Result, bail};
 use veilmatch_gallery::Client;
-use veilmatch_service::{Remote, admin};
+use veilmatch_gallery_service::{Remote, admin};
 use veilmatch_template::Amendment;
 
-/// An open gallery. Enrolment and search are the methods of [`Client`]; those here need real servers.
+/// An open gallery. Enrollment and search are the methods of [`Client`]; those here need real servers.
 #[derive(Clone)]
 pub struct Gallery {
     pub(crate) client: Client,
@@ -29,10 +29,9 @@ impl Gallery {
         self.client.set_bound(amendment)?;
         match &self.remote {
             Some((_, path)) if amendment.norm_limits() != Amendment::default() => {
-                publish_norm_limits(self, path).map_err(|error| {
-                    let message = format!("the limits are set, but no file records them: {error}");
-                    Error::new(error.kind(), message)
-                })
+                let published = publish_norm_limits(self, path);
+                published
+                    .map_err(|error| error.context("the limits are set, but no file records them"))
             }
             _ => Ok(()),
         }
@@ -55,11 +54,13 @@ impl Gallery {
     }
 
     fn remote(&self) -> Result<&Remote> {
-        let message = "this gallery is embedded; sealed probes and locked ids need a deployed one";
-        self.remote
-            .as_ref()
-            .map(|(remote, _)| remote)
-            .ok_or_else(|| Error::new(ErrorKind::Usage, message))
+        let Some((remote, _)) = &self.remote else {
+            bail!(
+                Usage,
+                "this gallery is embedded; sealed probes and locked ids need a deployed one"
+            );
+        };
+        Ok(remote)
     }
 }
 

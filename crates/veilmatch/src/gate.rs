@@ -16,7 +16,7 @@
 //! ```
 
 pub use veilmatch_gate::{Credential, DEFAULT_KEY_BITS, Decision, MAX_DIM, Protocol, Terms};
-pub use veilmatch_service::gate::{
+pub use veilmatch_gate_service::{
     Account, Device, Invitation, MAX_DEVICES, MAX_PREPARED, Peer, Provider, Range, Settings,
     Terminal,
 };

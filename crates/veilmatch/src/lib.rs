@@ -28,15 +28,15 @@ pub mod mpc;
 
 use std::path::Path;
 
+use veilmatch_base::ensure;
 pub use veilmatch_base::ids::{IdFault, MAX_ID_BYTES, normalize as normalize_id};
 pub use veilmatch_base::{Compute, Cost, Error, ErrorKind, Result, Usage};
 pub use veilmatch_gallery::{
     Client, Comparison, Costs, Enrollment, Existing, Identified, Query, Reveal, Summary, Verified,
 };
+pub use veilmatch_gallery_service::{Credential, Permission, Role, Sealer, serve};
 use veilmatch_service::FileKind;
-pub use veilmatch_service::{
-    AuditEntries, AuditEntry, Credential, Permission, Role, Sealer, serve,
-};
+pub use veilmatch_service::{AuditEntries, AuditEntry};
 pub use veilmatch_template::{
     Amendment, Bound, Centring, Encoding, Entry, IrisRule, MAX_DIM, MAX_MAHALANOBIS_DIM, Metric,
     Precision, Security, Spec, SpecBuilder, Step,
@@ -44,10 +44,10 @@ pub use veilmatch_template::{
 // For the Python bindings and the tests.
 #[doc(hidden)]
 pub use {
-    veilmatch_base::interrupt::set_interrupt_check,
+    veilmatch_base::{err, interrupt::set_interrupt_check},
     veilmatch_gallery::{Network, record_bytes},
+    veilmatch_gallery_service::{Worker, serve_with_python},
     veilmatch_kernels::Backend,
-    veilmatch_service::{Worker, serve_with_python},
 };
 
 /// The newest version of a gallery's manifest that this release reads.
@@ -57,7 +57,7 @@ pub use self::gallery::Gallery;
 
 /// What operators do with files: set up parties and clients, register credentials, back up, move.
 pub mod admin {
-    pub use veilmatch_service::admin::{
+    pub use veilmatch_gallery_service::admin::{
         audit, backup, client_add, client_init, client_list, client_revoke, move_to_postgresql,
         move_to_sqlite, party_found, party_init, party_join, party_rekey, restore, trust,
     };
@@ -87,7 +87,7 @@ pub fn create(folder: impl AsRef<Path>, spec: Spec) -> Result<Gallery> {
 pub fn open(path: impl AsRef<Path>) -> Result<Gallery> {
     let path = path.as_ref();
     if path.is_file() && path.extension().is_some_and(|extension| extension == "toml") {
-        let (client, remote) = veilmatch_service::Remote::open(path)?;
+        let (client, remote) = veilmatch_gallery_service::Remote::open(path)?;
         return Ok(Gallery { client, remote: Some((remote, path.into())) });
     }
     FileKind::expect(path, &[FileKind::Client])?;
@@ -108,12 +108,8 @@ pub fn deploy(
     secret_bound: bool,
 ) -> Result<()> {
     let embedded = open(&gallery)?;
-    veilmatch_base::ensure!(
-        embedded.servers().is_none(),
-        Usage,
-        "this gallery is deployed already"
-    );
-    veilmatch_base::ensure!(
+    ensure!(embedded.servers().is_none(), Usage, "this gallery is deployed already");
+    ensure!(
         !secret_bound
             || embedded.amendment().bound.is_none()
                 && embedded.amendment().verification_threshold.is_none(),
@@ -122,6 +118,7 @@ pub fn deploy(
     );
     embedded.spec().amended(embedded.amendment())?.check_norm_limits()?;
     embedded.check()?;
-    veilmatch_service::deploy(gallery.as_ref(), out.as_ref(), addresses, secret_bound)?;
-    gallery::publish_norm_limits(&embedded, &out.as_ref().join("client.toml"))
+    let out = out.as_ref();
+    veilmatch_gallery_service::admin::deploy(gallery.as_ref(), out, addresses, secret_bound)?;
+    gallery::publish_norm_limits(&embedded, &out.join("client.toml"))
 }

@@ -3,17 +3,17 @@
 //! The system drops a file lock when its holder dies, so no crash leaves a gallery locked.
 
 use std::fs::{File, TryLockError};
-use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::thread::{self, ThreadId};
+use std::thread::ThreadId;
 use std::time::Duration;
+use std::{io, thread};
 
 use parking_lot::{Mutex, RwLock};
 use veilmatch_base::{Result, bail, ensure, interrupt};
+use veilmatch_disk::{At, files};
 use veilmatch_gallery::Access;
 use veilmatch_os::{Process, Uninherited};
-use veilmatch_store::files::{self, At};
 
 /// Held by the one who is changing the gallery.
 const CHANGE: &str = "change";

@@ -20,7 +20,7 @@
 #[doc(hidden)]
 pub use veilmatch_login::pairing_floor;
 pub use veilmatch_login::{Carrier, Key, MAX_DIM, Realm};
-pub use veilmatch_service::login::{
+pub use veilmatch_login_service::{
     Outcome, Person, Reach, Remote, Server, Settings, enroll, enroll_directly, login, open_key,
     save_key, serve,
 };

@@ -30,7 +30,7 @@ use std::time::Duration;
 pub use veilmatch_base::Channel;
 use veilmatch_base::{Result, ensure};
 pub use veilmatch_kernels::Word;
-use veilmatch_service::direct::Circle;
+use veilmatch_service::direct::PartyList;
 pub use veilmatch_service::direct::{Connection, Contact, create_identity};
 pub use veilmatch_triples::{
     Factors, MAX_MATRIX_BYTES, MAX_PARTIES, Matrix, Seat, Session, Shape, Share, Source, Stock,
@@ -68,10 +68,10 @@ impl Roster {
     /// Joins as the party that has this `key`, and waits so long for the others. Keep the connection
     /// for as long as the seat.
     pub fn connect(&self, key: &Path, patience: Duration) -> Result<(Seat, Connection)> {
-        let (circle, dealers) = (self.circle(key)?, usize::from(self.dealer.is_some()));
-        ensure!(circle.own() >= dealers, InvalidConfig, "{} is the dealer's key", key.display());
-        let index = circle.own() - dealers;
-        let (mut peers, connection) = circle.join(patience)?;
+        let (list, dealers) = (self.list(key)?, usize::from(self.dealer.is_some()));
+        ensure!(list.own() >= dealers, InvalidConfig, "{} is the dealer's key", key.display());
+        let index = list.own() - dealers;
+        let (mut peers, connection) = list.join(patience)?;
         let dealer = self.dealer.as_ref().map(|_| peers.remove(0));
         Ok((Seat { index, peers, dealer }, connection))
     }
@@ -82,16 +82,16 @@ impl Roster {
         key: &Path,
         patience: Duration,
     ) -> Result<(Vec<Channel>, Connection)> {
-        let circle = self.circle(key)?;
-        let is_dealer = self.dealer.is_some() && circle.own() == 0;
+        let list = self.list(key)?;
+        let is_dealer = self.dealer.is_some() && list.own() == 0;
         ensure!(is_dealer, InvalidConfig, "{} is a party's key, not the dealer's", key.display());
-        circle.join(patience)
+        list.join(patience)
     }
 
-    fn circle(&self, key: &Path) -> Result<Circle> {
+    fn list(&self, key: &Path) -> Result<PartyList> {
         Source::Dealer.check_parties(self.parties.len())?;
         let dealer = self.dealer.iter().map(|contact| ("the dealer".into(), contact));
         let parties = (0..).map(|index| format!("party {index}")).zip(&self.parties);
-        Circle::read(key, dealer.chain(parties).collect())
+        PartyList::read(key, dealer.chain(parties).collect())
     }
 }

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use veilmatch_base::{
-    Compute, Error, ErrorKind, Meter, Nonce, Party, Phase, Result, Route, Seed, ensure,
+    Compute, Error, ErrorKind, Meter, Nonce, Party, Phase, Result, Route, Seed, ensure, err,
 };
 use veilmatch_sharing::{Shares, Side};
 use veilmatch_template::{Amendment, Spec};
@@ -182,5 +182,5 @@ impl Answer {
 }
 
 pub fn unexpected() -> Error {
-    Error::new(ErrorKind::Protocol, "the servers' answer does not fit the request")
+    err!(Protocol, "the servers' answer does not fit the request")
 }

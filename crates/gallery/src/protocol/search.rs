@@ -23,7 +23,7 @@ use std::collections::VecDeque;
 
 use bytes::Bytes;
 use veilmatch_base::codec::Digest;
-use veilmatch_base::{Cost, Error, ErrorKind, Nonce, Result, Secret, Seed};
+use veilmatch_base::{Cost, Error, Nonce, Result, Secret, Seed, err};
 use veilmatch_kernels::Word;
 use veilmatch_mpc::gates::Correlations;
 use veilmatch_sharing::{SealedSeed, Shape, share};
@@ -104,7 +104,7 @@ impl Queries {
 impl InputShare {
     /// The error for a share of another kind than is due.
     pub fn misdirected() -> Error {
-        Error::new(ErrorKind::Protocol, "a server was not sent its own share")
+        err!(Protocol, "a server was not sent its own share")
     }
 }
 

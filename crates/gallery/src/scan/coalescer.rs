@@ -3,11 +3,12 @@
 //! Nobody waits for company: the first runs alone, and all who come meanwhile share the next run.
 
 use std::collections::{HashMap, HashSet};
-use std::panic::{self, AssertUnwindSafe};
+use std::panic;
+use std::panic::AssertUnwindSafe;
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use veilmatch_base::codec::Digest;
-use veilmatch_base::{Error, ErrorKind, Result};
+use veilmatch_base::{Result, err};
 
 pub struct Coalescer<R> {
     queue: Mutex<Queue<R>>,
@@ -63,7 +64,7 @@ impl<R> Coalescer<R> {
         });
         let outcome = match &made {
             Ok(outcome) => outcome.clone(),
-            Err(_) => Err(Error::new(ErrorKind::Unavailable, "a search beside this one crashed")),
+            Err(_) => Err(err!(Unavailable, "a search beside this one crashed")),
         };
         queue.done.extend(
             tickets

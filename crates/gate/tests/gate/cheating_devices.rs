@@ -161,14 +161,14 @@ fn expiry_and_revocation_hold_for_a_cached_and_a_greeted_device() {
     let [last, late, revoked] = [(); 3].map(|()| scene.greet(honestly).unwrap());
     assert!(scene.decide(last, &OWNER, EXPIRES - 1).unwrap().matched);
     assert_refused(scene.decide(late, &OWNER, EXPIRES), ErrorKind::Unauthenticated, "has expired");
-    let outcome = scene.terminal.greet(scene.wire(honestly), &scene.standing, EXPIRES, |_, _| None);
+    let outcome = scene.terminal.greet(scene.wire(honestly), &scene.status, EXPIRES, |_, _| None);
     assert_refused(outcome, ErrorKind::Unauthenticated, "has expired");
 
     let stale = scene.greet(honestly).unwrap();
     let outcome = scene.decide(stale, &OWNER, NOW + VISIT_SECONDS);
     assert_refused(outcome, ErrorKind::Unavailable, "approach it again");
 
-    scene.standing.revoked.push(scene.device.credential().serial);
+    scene.status.revoked.push(scene.device.credential().serial);
     assert_refused(scene.decide(revoked, &OWNER, NOW), ErrorKind::Unauthenticated, "was revoked");
     assert_refused(scene.greet(honestly), ErrorKind::Unauthenticated, "was revoked");
 }

@@ -19,7 +19,7 @@ fn challenge() -> Vec<u8> {
 
 fn greeted(scene: &Scene, per_hour: usize, now: i64) -> Session {
     let mut session = scene.device.session(DOOR, per_hour);
-    session.answer(&hello(&scene.standing.pass), now).unwrap();
+    session.answer(&hello(&scene.status.pass), now).unwrap();
     session
 }
 
@@ -28,7 +28,7 @@ fn an_uncertified_terminal_gets_neither_the_credential_nor_a_decryption() {
     let [scene, other] = [(); 2].map(|()| Scene::new(Protocol::TerminalScores));
     let pass = |holder, expires| hello(&scene.issuer.sign(Pass { holder, issued: NOW, expires }));
     for (first, kind, words) in [
-        (hello(&other.standing.pass), ErrorKind::Unauthenticated, "has not given"),
+        (hello(&other.status.pass), ErrorKind::Unauthenticated, "has not given"),
         (pass([8; 32], NOW + 1), ErrorKind::Unauthenticated, "has not given"),
         (pass(DOOR, NOW), ErrorKind::Unauthenticated, "has expired"),
         (write(&Show, &[]), ErrorKind::Protocol, "out of turn"),
@@ -49,9 +49,9 @@ fn a_clock_that_is_far_behind_stops_a_device_and_a_terminal() {
     let scene = Scene::new(Protocol::TerminalScores);
     let (slow, reset) = (NOW - Pass::LEEWAY, NOW - Pass::LEEWAY - 1);
     greeted(&scene, 1, slow);
-    let outcome = scene.device.session(DOOR, 1).answer(&hello(&scene.standing.pass), reset);
+    let outcome = scene.device.session(DOOR, 1).answer(&hello(&scene.status.pass), reset);
     assert_refused(outcome, ErrorKind::Unauthenticated, "behind");
-    let greet = |now| scene.terminal.greet(scene.wire(honestly), &scene.standing, now, |_, _| None);
+    let greet = |now| scene.terminal.greet(scene.wire(honestly), &scene.status, now, |_, _| None);
     assert!(greet(slow).is_ok());
     assert_refused(greet(reset), ErrorKind::Unauthenticated, "behind");
 }

@@ -2,6 +2,6 @@
 
 mod cheating_devices;
 mod cheating_terminals;
-mod enrolment;
+mod enrollment;
 mod packing;
 mod scene;

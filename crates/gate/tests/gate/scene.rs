@@ -7,8 +7,8 @@ use veilmatch_base::{ErrorKind, Nonce, Result};
 use veilmatch_bignum::Int;
 use veilmatch_gate::paillier::{self, SecretKey};
 use veilmatch_gate::{
-    Credential, Decision, Device, Issuer, Pass, Protocol, Session, Signed, SigningKey, Standing,
-    Terminal, Terms, Visit, Wire,
+    Credential, Decision, Device, Issuer, Pass, Protocol, RevocationStatus, Session, Signed,
+    SigningKey, Terminal, Terms, Visit, Wire,
 };
 use veilmatch_template::{Metric, Spec, squared_norm};
 
@@ -66,7 +66,7 @@ pub fn honestly(session: &mut Session, request: &[u8]) -> Result<Vec<u8>> {
 pub struct Scene {
     pub issuer: Issuer,
     pub terminal: Terminal,
-    pub standing: Standing,
+    pub status: RevocationStatus,
     pub device: Arc<Device>,
     pub credential: Signed<Credential>,
 }
@@ -101,8 +101,8 @@ impl Scene {
         let keys = postcard::from_bytes(&keys).unwrap();
         let device = Device::new(terms.clone(), keys, credential.clone()).unwrap().into();
         let pass = issuer.sign(Pass { holder: DOOR, issued: NOW, expires: NOW + 10_000 });
-        let standing = Standing { pass, revoked: Vec::new() };
-        Self { issuer, terminal: Terminal::new(terms), standing, device, credential }
+        let status = RevocationStatus { pass, revoked: Vec::new() };
+        Self { issuer, terminal: Terminal::new(terms), status, device, credential }
     }
 
     pub fn terms(&self) -> &Terms {
@@ -115,11 +115,11 @@ impl Scene {
     }
 
     pub fn greet(&self, player: impl Player) -> Result<Visit> {
-        self.terminal.greet(self.wire(player), &self.standing, NOW, |_, _| None)
+        self.terminal.greet(self.wire(player), &self.status, NOW, |_, _| None)
     }
 
     pub fn decide(&self, visit: Visit, probe: &[f64], now: i64) -> Result<Decision> {
-        self.terminal.decide(visit, &self.terms().quantize("probe", probe)?, &self.standing, now)
+        self.terminal.decide(visit, &self.terms().quantize("probe", probe)?, &self.status, now)
     }
 
     pub fn matches(&self, probe: &[f64], player: impl Player) -> Result<bool> {

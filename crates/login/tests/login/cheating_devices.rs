@@ -17,7 +17,7 @@ fn a_thief_who_keeps_to_the_protocol_is_judged_by_the_face() {
     for scene in [cosine(), euclidean()].map(Scene::new) {
         let login = |face: &[f64]| scene.login(&scene.forgery::<Probe>(&scene.integers(face)));
         assert_eq!([login(&FACE), login(&LIKE), login(&OTHER)], [true, true, false].map(Ok));
-        assert!(scene.enrol(&scene.forgery::<Template>(&scene.integers(&OTHER))).is_ok());
+        assert!(scene.enroll(&scene.forgery::<Template>(&scene.integers(&OTHER))).is_ok());
     }
 }
 
@@ -31,12 +31,12 @@ fn zero_half_scale_and_long_vectors_are_neither_probes_nor_templates() {
             let probe = scene.forgery::<Probe>(&scaled);
             assert!(padded || scene.would_match(&probe));
             assert_unproven(scene.login(&probe));
-            assert_unproven(scene.enrol(&scene.forgery::<Template>(&scaled)));
+            assert_unproven(scene.enroll(&scene.forgery::<Template>(&scaled)));
 
             // Here every equation holds, and only the range check is left to object.
             let scaled = &probe.witness.0[..DIM];
             assert_unproven(scene.login(&scene.wrapping::<Probe>(scaled)));
-            assert_unproven(scene.enrol(&scene.wrapping::<Template>(scaled)));
+            assert_unproven(scene.enroll(&scene.wrapping::<Template>(scaled)));
         }
     }
 }
@@ -64,7 +64,7 @@ fn with_no_least_norm_a_template_near_the_origin_is_refused() {
     let scene = Scene::new(spec.build().unwrap());
     for factor in [0.0, 0.98] {
         let short = scene.integers(&FACE.map(|entry| factor * entry));
-        assert_unproven(scene.enrol(&scene.forgery::<Template>(&short)));
+        assert_unproven(scene.enroll(&scene.forgery::<Template>(&short)));
     }
     assert_eq!(scene.login(&scene.forgery::<Probe>(&[0; DIM])), Ok(false));
 }
@@ -74,7 +74,7 @@ fn a_least_norm_that_is_too_small_opens_no_way_for_a_short_probe() {
     let spec = Spec::builder(DIM, Metric::Euclidean).max_distance(0.7).min_norm(0.1).max_norm(2.0);
     let scene = Scene::new(spec.build().unwrap());
     let short = scene.integers(&FACE.map(|entry| 0.6 * entry));
-    assert_unproven(scene.enrol(&scene.forgery::<Template>(&short)));
+    assert_unproven(scene.enroll(&scene.forgery::<Template>(&short)));
     let probe = scene.integers(&[0.08, 0.08, 0.0, 0.0]);
     assert_eq!(scene.login(&scene.forgery::<Probe>(&probe)), Ok(false));
 }
@@ -150,7 +150,7 @@ fn a_recorded_login_fails_even_where_nonces_are_not_checked() {
 fn an_enrolment_is_good_for_one_server_and_one_id() {
     let scene = Scene::new(cosine());
     let elsewhere = Verifier::new(Realm::new(cosine(), [2; 32]).unwrap());
-    assert_refused(store(&elsewhere, &scene.enrolment), "signature is wrong");
+    assert_refused(store(&elsewhere, &scene.enrollment), "signature is wrong");
 
     let forgery = scene.forgery::<Template>(&scene.integers(&FACE));
     let body = scene.body::<Template>(Step::Enroll, &forgery);
@@ -244,7 +244,7 @@ fn a_split_probe_is_refused() {
 
             let mut forgery = scene.forgery::<Template>(&scene.integers(&FACE));
             forgery.plaintext[at] -= Scalar::ONE;
-            assert_unproven(scene.enrol(&forgery));
+            assert_unproven(scene.enroll(&forgery));
         }
     }
 }
@@ -320,11 +320,11 @@ fn points_outside_their_group_are_refused_wherever_they_stand() {
     };
     let login = scene.body::<Probe>(Step::Login, &scene.forgery::<Probe>(&face));
     refuses(Step::Login, &login, &Vec::from_iter((0..DIM + 5).map(|at| 48 * at)), &first);
-    let enrolment = scene.body::<Template>(Step::Enroll, &scene.forgery::<Template>(&face));
-    refuses(Step::Enroll, &enrolment, &[32], &first);
+    let enrollment = scene.body::<Template>(Step::Enroll, &scene.forgery::<Template>(&face));
+    refuses(Step::Enroll, &enrollment, &[32], &first);
     refuses(
         Step::Enroll,
-        &enrolment,
+        &enrollment,
         &Vec::from_iter((0..DIM + 3).map(|at| 80 + 96 * at)),
         &second,
     );

@@ -93,7 +93,7 @@ fn a_server_can_read_a_difference_but_not_from_an_earlier_probe() {
 fn nothing_repeats_when_the_server_makes_the_device_start_again() {
     let scene = Scene::new(cosine());
     let logins = [(); 2].map(|()| login(&scene, |_| vec![]).1.remove(1));
-    for [first, second] in [logins, [scene.enrolment.clone(), enrol(&scene.verifier, &FACE).1]] {
+    for [first, second] in [logins, [scene.enrollment.clone(), enroll(&scene.verifier, &FACE).1]] {
         let head = 2 + 40 + 2 + "alice".len() + 2 + "code".len();
         let pieces = first[head..].chunks_exact(8).zip(second[head..].chunks_exact(8));
         assert_eq!(pieces.filter(|(first, second)| first == second).count(), 0);

@@ -4,7 +4,7 @@ use blstrs::G1Projective;
 use ff::Field;
 use group::{Curve, CurveAffine};
 use veilmatch_login::curve::{G1Affine, G2Affine, Point, Scalar, Stream, signed};
-use veilmatch_login::table::{MAX_BOUND, Table, sort};
+use veilmatch_login::table::{MAX_THRESHOLD, Table, sort};
 use veilmatch_login::target::Target;
 use veilmatch_login::wire::{Request, max_request_bytes};
 use veilmatch_login::{Realm, Scheme};
@@ -46,7 +46,7 @@ fn the_table_holds_exactly_the_distances_up_to_its_bound() {
 
 #[test]
 fn no_realm_lets_a_wrong_answer_pass_more_often_than_once_in_2_to_the_92() {
-    for bound in (MAX_BOUND - (1 << 21)..=MAX_BOUND).chain((0..36).map(|bits| 1 << bits)) {
+    for bound in (MAX_THRESHOLD - (1 << 21)..=MAX_THRESHOLD).chain((0..36).map(|bits| 1 << bits)) {
         let [babies, giants] = Table::steps(bound);
         assert!(babies * giants < 1 << (127 - 92), "{bound}");
     }
@@ -54,8 +54,8 @@ fn no_realm_lets_a_wrong_answer_pass_more_often_than_once_in_2_to_the_92() {
         let spec = Spec::builder(DIM, Metric::Euclidean).max_distance(distance as f64);
         Realm::new(spec.max_norm(1e9).build().unwrap(), [0; 32])
     };
-    let root = MAX_BOUND.isqrt();
-    assert_eq!(realm(root).unwrap().bound(), root * root);
+    let root = MAX_THRESHOLD.isqrt();
+    assert_eq!(realm(root).unwrap().threshold(), root * root);
     assert_refused(realm(root + 1), "so many distances");
 }
 
@@ -114,8 +114,8 @@ fn powers_and_multi_pairings_follow_from_bilinearity() {
 fn a_message_of_any_other_length_is_not_even_parsed() {
     let scene = Scene::new(cosine());
     let realm = &scene.scheme.realm;
-    let mut padded = scene.enrolment.clone();
+    let mut padded = scene.enrollment.clone();
     padded.resize(max_request_bytes(realm) + 1, 0);
     let parses = |len: &usize| Request::parse(realm, &padded[..*len]).is_ok();
-    assert_eq!(Vec::from_iter((0..=padded.len()).filter(parses)), [scene.enrolment.len()]);
+    assert_eq!(Vec::from_iter((0..=padded.len()).filter(parses)), [scene.enrollment.len()]);
 }

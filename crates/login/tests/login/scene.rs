@@ -36,10 +36,10 @@ pub struct Scene {
     pub scheme: Scheme,
     pub record: Record,
     pub key: Key,
-    pub enrolment: Vec<u8>,
+    pub enrollment: Vec<u8>,
 }
 
-/// All that goes into an enrolment or a login.
+/// All that goes into an enrollment or a login.
 pub struct Forgery {
     pub secrets: Secrets,
     pub witness: Witness,
@@ -48,29 +48,29 @@ pub struct Forgery {
     pub nonce: Nonce,
 }
 
-pub fn enrol(verifier: &Verifier, face: &[f64]) -> (Key, Vec<u8>) {
-    let mut enrolment = vec![];
+pub fn enroll(verifier: &Verifier, face: &[f64]) -> (Key, Vec<u8>) {
+    let mut enrollment = vec![];
     let mut carrier = |message: &[u8]| {
-        enrolment = message.to_vec();
+        enrollment = message.to_vec();
         Ok(wire::reply(if message.len() == 2 { &[7; size_of::<Nonce>()] } else { &[] }))
     };
     let (key, _) =
         Key::enroll(verifier.realm(), "alice", face, "code", |_| Ok(()), &mut carrier).unwrap();
-    (key, enrolment)
+    (key, enrollment)
 }
 
 pub fn store(verifier: &Verifier, message: &[u8]) -> Result<Record> {
-    let Request::Enroll(enrolment) = Request::parse(verifier.realm(), message)? else { panic!() };
-    verifier.enroll(&enrolment)
+    let Request::Enroll(enrollment) = Request::parse(verifier.realm(), message)? else { panic!() };
+    verifier.enroll(&enrollment)
 }
 
 impl Scene {
     pub fn new(spec: Spec) -> Self {
         let realm = Realm::new(spec, [1; 32]).unwrap();
         let verifier = Verifier::new(realm.clone());
-        let (key, enrolment) = enrol(&verifier, &FACE);
-        let record = store(&verifier, &enrolment).unwrap();
-        Self { verifier, scheme: Scheme::new(realm), record, key, enrolment }
+        let (key, enrollment) = enroll(&verifier, &FACE);
+        let record = store(&verifier, &enrollment).unwrap();
+        Self { verifier, scheme: Scheme::new(realm), record, key, enrollment }
     }
 
     pub fn integers(&self, vector: &[f64]) -> Vec<i32> {
@@ -105,7 +105,7 @@ impl Scene {
         Forgery { secrets, witness, plaintext, key: Stream::fresh().exponent(), nonce: random() }
     }
 
-    /// The ciphertext and the proof, after what an enrolment puts before them.
+    /// The ciphertext and the proof, after what an enrollment puts before them.
     pub fn body<P: Role>(&self, step: Step, forgery: &Forgery) -> Vec<u8> {
         let (scheme, Forgery { secrets, witness, plaintext, key, nonce }) = (&self.scheme, forgery);
         let mask_commitment = Probe::decode(&self.record.mask_commitment).unwrap();
@@ -131,7 +131,7 @@ impl Scene {
         self.sign(Step::Login, &forgery.nonce, &self.body::<Probe>(Step::Login, forgery))
     }
 
-    pub fn enrol(&self, forgery: &Forgery) -> Result<Record> {
+    pub fn enroll(&self, forgery: &Forgery) -> Result<Record> {
         let body = self.body::<Template>(Step::Enroll, forgery);
         store(&self.verifier, &self.sign(Step::Enroll, &forgery.nonce, &body))
     }
@@ -170,7 +170,7 @@ impl Scene {
 
     /// Whether the probe would match if nobody asked for a proof.
     pub fn would_match(&self, forgery: &Forgery) -> bool {
-        Table::new(self.scheme.realm.bound())
+        Table::new(self.scheme.realm.threshold())
             .holds(&Target::generator().pow(&self.distance(forgery)))
     }
 }

@@ -4,8 +4,8 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use veilmatch_base::codec::{Digest, digest};
 use veilmatch_base::{
-    Channel, Compute, Cost, Error, ErrorKind, Link, Meter, Nonce, Party, Phase, Result, Route,
-    Secret, Seed, ensure, random,
+    Channel, Compute, Cost, Error, Link, Meter, Nonce, Party, Phase, Result, Route, Secret, Seed,
+    ensure, err, random,
 };
 use veilmatch_kernels::Backend;
 use veilmatch_sharing::Side;
@@ -189,8 +189,7 @@ impl Question {
         let shares = [&mut proof, &mut copy]
             .map(|body| Secret::<u64>::from_bytes(&body.split_to(share_bytes)));
         let tampering = || {
-            let message = "a server has tampered with the computation, so nothing was decided";
-            Error::new(ErrorKind::Tampering, message)
+            err!(Tampering, "a server has tampered with the computation, so nothing was decided")
         };
         if proof != copy || blake3::Hash::from(a.mac_checks) != b.mac_checks {
             return Err(tampering());

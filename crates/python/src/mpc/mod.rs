@@ -1,8 +1,8 @@
 //! Arithmetic on shares. Python picks the ring at run time, so its objects hide which it is.
 
-mod network;
-mod party;
-mod values;
+pub mod network;
+pub mod party;
+pub mod values;
 
 use std::any::Any;
 use std::pin::pin;
@@ -11,7 +11,6 @@ use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
-use pyo3::prelude::*;
 use veilmatch::{Error, ErrorKind, Result};
 
 use crate::convert::interrupted;
@@ -66,15 +65,4 @@ fn wait<T>(work: impl Future<Output = Result<T>>, closed: impl Fn() -> bool) -> 
             looked = Instant::now();
         }
     }
-}
-
-pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
-    module.add_class::<network::Dealer>()?;
-    module.add_class::<network::Seat>()?;
-    module.add_class::<party::Party>()?;
-    module.add_class::<values::Share>()?;
-    module.add_class::<values::Stock>()?;
-    module.add_class::<values::Triple>()?;
-    module.add_function(wrap_pyfunction!(network::create_identity, module)?)?;
-    module.add_function(wrap_pyfunction!(network::seats, module)?)
 }

@@ -14,10 +14,11 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use futures_util::SinkExt;
 use parking_lot::Mutex;
-use tokio::runtime::{self, Runtime};
+use tokio::runtime;
+use tokio::runtime::Runtime;
 use tokio_postgres::types::{FromSql, ToSql};
 use tokio_postgres::{Client, Row, Statement};
-use veilmatch_base::{Error, ErrorKind, Result, memory};
+use veilmatch_base::{Error, ErrorKind, Result, err, memory};
 
 use super::database::Target;
 use crate::tables::MAX_COUNT;
@@ -102,10 +103,10 @@ impl Endpoint {
 impl Connection {
     /// Connects, under a name that `pg_stat_activity` shows.
     pub fn open(endpoint: &Arc<Endpoint>, application: &str) -> Result<Self> {
-        let runtime =
-            runtime::Builder::new_current_thread().enable_all().build().map_err(|cause| {
-                Error::new(ErrorKind::Storage, format!("cannot set up networking: {cause}"))
-            })?;
+        let runtime = runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .map_err(|cause| err!(Storage, "cannot set up networking: {cause}"))?;
         let Target { config, tls, timeout, .. } = &endpoint.target;
         let driver = Driver {
             runtime: Some(runtime),

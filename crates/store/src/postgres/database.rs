@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use tokio_postgres::Config;
 use tokio_postgres::config::{Host, SslMode};
 use tokio_postgres_rustls::MakeRustlsConnect;
-use veilmatch_base::{Error, ErrorKind, Result, ensure};
+use veilmatch_base::{Error, Result, ensure, err};
 
 const DEFAULT_PORT: u16 = 5432;
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -156,11 +156,13 @@ fn tls(authorities: Option<&str>) -> Result<MakeRustlsConnect> {
 }
 
 fn bad_url(fault: &str) -> Error {
-    Error::new(ErrorKind::InvalidConfig, format!("the `database` URL cannot be used: {fault}"))
+    err!(InvalidConfig, "the `database` URL cannot be used: {fault}")
 }
 
 #[cfg(test)]
 mod tests {
+    use veilmatch_base::ErrorKind;
+
     use super::*;
 
     fn database(url: &str) -> Database {

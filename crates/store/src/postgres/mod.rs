@@ -17,7 +17,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use veilmatch_base::{Error, ErrorKind, Nonce, Result, ensure};
+use veilmatch_base::{Error, ErrorKind, Nonce, Result, ensure, err};
 use veilmatch_gallery::{CommitState, Records, Run, record_bytes};
 use veilmatch_sharing::{Setup, Side};
 
@@ -74,8 +74,7 @@ struct Writer {
 impl Postgres {
     /// Connects to a database that holds this server's store.
     pub fn reader(database: &Database, setup: &Setup, side: Side) -> Result<Self> {
-        let postgres = Self::new(database, setup, side, None)?;
-        postgres.transact(|_| Ok(())).map(|()| postgres)
+        Self::new(database, setup, side, None)
     }
 
     /// Connects, as its only writer, to a database that holds this server's store or nothing.
@@ -85,8 +84,7 @@ impl Postgres {
             name: Nonce::fresh(),
             has_taken_over: false.into(),
         };
-        let postgres = Self::new(database, setup, side, Some(writer))?;
-        postgres.transact(|_| Ok(())).map(|()| postgres)
+        Self::new(database, setup, side, Some(writer))
     }
 
     pub fn name(&self) -> &str {
@@ -150,7 +148,7 @@ impl Postgres {
     fn new(database: &Database, setup: &Setup, side: Side, writer: Option<Writer>) -> Result<Self> {
         let target = Target::of(database)?;
         let name = format!("the database of {} at {}", side.party(), target.address);
-        Ok(Self {
+        let postgres = Self {
             endpoint: Arc::new(Endpoint { target, name, given_up: Mutex::default() }),
             owner: (setup.gallery, side),
             record_bytes: record_bytes(&setup.spec),
@@ -158,7 +156,8 @@ impl Postgres {
             readers: Default::default(),
             turn: AtomicUsize::new(0),
             next_scrub: Instant::now().into(),
-        })
+        };
+        postgres.transact(|_| Ok(())).map(|()| postgres)
     }
 
     fn contents<T>(
@@ -281,12 +280,9 @@ impl Postgres {
             WHEN current_setting('server_encoding') NOT IN ('UTF8', 'SQL_ASCII')
                 THEN 'it cannot hold every id; make one with the encoding UTF8'
             END";
-        connection.value::<Option<String>>(sql, &[])?.map_or(Ok(()), |fault| {
-            Err(Error::new(
-                ErrorKind::InvalidConfig,
-                format!("cannot use {}: {fault}", self.name()),
-            ))
-        })
+        connection
+            .value::<Option<String>>(sql, &[])?
+            .map_or(Ok(()), |fault| Err(err!(InvalidConfig, "cannot use {}: {fault}", self.name())))
     }
 
     /// Fails if the database holds anything but this server's store.

@@ -75,7 +75,7 @@ impl Shares for Postgres {
         self.read_aside(|connection| self.select(connection, runs))
     }
 
-    /// It can be repeated, so it outlasts a short restart, which would else end a long enrolment.
+    /// It can be repeated, so it outlasts a short restart, which would else end a long enrollment.
     fn append(&self, end: u64, records: &[u8]) -> Result<()> {
         let deadline = Instant::now() + self.endpoint.target.timeout;
         loop {

@@ -6,38 +6,36 @@ mod tables;
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use parking_lot::Mutex;
-use rusqlite::{Connection, ErrorCode, OpenFlags};
 use veilmatch_base::{Error, ErrorKind, Result, ensure};
+use veilmatch_disk::sqlite::{Connection, Profile};
+use veilmatch_disk::{At, files};
 use veilmatch_gallery::State;
 use veilmatch_os::{NoFork, Process};
 
-use self::tables::{SCHEMA, Transaction};
-use crate::files::{self, At};
+use self::tables::SCHEMA;
 use crate::tables::{Note, Owner, Tables};
 
 /// A rollback journal, not a write-ahead log: a reader then writes nothing, so a gallery on a full
 /// or read-only disk still answers, and no log keeps an id that was removed.
-const PRAGMAS: &str = "
-    PRAGMA page_size = 4096;
-    PRAGMA journal_mode = TRUNCATE;
-    PRAGMA synchronous = FULL;
-    PRAGMA fullfsync = ON;
-    PRAGMA secure_delete = ON;
-    PRAGMA cell_size_check = ON;
-    PRAGMA trusted_schema = OFF;
-    PRAGMA temp_store = MEMORY;
-    PRAGMA cache_size = -32768;
-";
+const PROFILE: Profile = Profile {
+    pragmas: "
+        PRAGMA busy_timeout = 60000;
+        PRAGMA page_size = 4096;
+        PRAGMA journal_mode = TRUNCATE;
+        PRAGMA synchronous = FULL;
+        PRAGMA fullfsync = ON;
+        PRAGMA temp_store = MEMORY;
+        PRAGMA cache_size = -32768;",
+    damaged: |name, cause| Error::corrupt(name, cause),
+};
 
 const PAGE_BYTES: u64 = 4096;
 
 pub struct Sqlite {
     /// None for one in memory.
     path: Option<PathBuf>,
-    name: String,
     owner: Owner,
     /// Whether a server answers from it. One that is only copied or checked is never changed.
     serves: bool,
@@ -45,7 +43,7 @@ pub struct Sqlite {
 }
 
 struct Connected {
-    connection: Connection,
+    db: Connection,
     origin: Origin,
     /// Whether it leads to a copy in memory, which refuses all writes.
     is_copy: bool,
@@ -59,28 +57,19 @@ impl Sqlite {
     pub fn create(path: Option<PathBuf>, owner: Owner) -> Result<Self> {
         path.as_deref().map(|path| files::create_file(path, &[])).transpose()?;
         let catalogue = Self::new(path, owner);
-        let no_fork = NoFork::enter();
-        let mut connected = catalogue.connect(catalogue.origin()?)?;
-        let created = catalogue.run(&mut connected, |transaction| {
-            transaction.execute_batch(SCHEMA)?;
-            let tables: &dyn Tables = transaction;
-            tables.set_note(Note::Owner, &owner)?;
-            tables.set_note(Note::State, &State::default())
-        });
+        let _no_fork = NoFork::enter();
+        let connected = catalogue.connect(catalogue.origin()?)?;
+        connected.db.transact(|db| {
+            db.run(SCHEMA)?;
+            <dyn Tables>::set_note(db, Note::Owner, &owner)?;
+            <dyn Tables>::set_note(db, Note::State, &State::default())
+        })?;
         *catalogue.connected.lock() = Some(connected);
-        drop(no_fork);
-        created.map(|()| catalogue)
+        Ok(catalogue)
     }
 
     pub fn new(path: Option<PathBuf>, owner: Owner) -> Self {
-        let name = path.as_deref().unwrap_or(Path::new("the catalogue in memory"));
-        Self {
-            name: name.display().to_string(),
-            path,
-            owner,
-            serves: false,
-            connected: Mutex::default(),
-        }
+        Self { path, owner, serves: false, connected: Mutex::default() }
     }
 
     /// The same catalogue, for a server to answer from.
@@ -91,10 +80,10 @@ impl Sqlite {
 
     /// Runs `work` in one transaction, which is durable when this returns.
     pub fn transact<T>(&self, work: impl FnOnce(&dyn Tables) -> Result<T>) -> Result<T> {
-        self.begin(|transaction| work(transaction))
+        self.with(|db| db.transact(|db| work(db)))
     }
 
-    fn begin<T>(&self, work: impl FnOnce(&Transaction) -> Result<T>) -> Result<T> {
+    fn with<T>(&self, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
         let mut slot = self.connected.lock();
         // A child would inherit SQLite's note of the locks held here, and wait for them forever.
         let _no_fork = NoFork::enter();
@@ -103,7 +92,7 @@ impl Sqlite {
             Some(connected) => connected,
             None => self.connect_as_owner(origin)?,
         };
-        let outcome = self.run(slot.insert(connected), work);
+        let outcome = work(&slot.insert(connected).db);
         // The file may have become writable since the copy was made.
         slot.take_if(|connected| connected.is_copy && outcome.is_err());
         outcome
@@ -111,7 +100,7 @@ impl Sqlite {
 
     /// Rewrites the file from what it holds now.
     pub fn rebuild(&self) -> Result<()> {
-        self.begin(|transaction| transaction.execute_batch("COMMIT; VACUUM; BEGIN"))
+        self.with(|db| db.run("VACUUM"))
     }
 
     /// Clears all copies of removed ids from the file.
@@ -121,13 +110,12 @@ impl Sqlite {
         };
         // To close it gives up this process's locks on the file, so it outlives the transaction.
         let file = File::options().read(true).write(true).open(path).at(path)?;
-        let scrubbed = self.begin(|transaction| {
+        let scrub = |db: &Connection| {
             // This write keeps other writers out, and has other connections empty their caches.
-            transaction.clear_note(Note::Unscrubbed)?;
-            let pages: Vec<u32> = transaction
-                .with(scrub::PAGES, |select| select.query_map([], |row| row.get(0))?.collect())?;
-            scrub::zero_unallocated(&file, &pages).at(path)
-        });
+            db.clear_note(Note::Unscrubbed)?;
+            scrub::zero_unallocated(&file, &db.rows(scrub::PAGES, [], |row| row.get(0))?).at(path)
+        };
+        let scrubbed = self.with(|db| db.transact(scrub));
         // This connection's cache would write the old bytes back.
         self.disconnect();
         scrubbed
@@ -141,27 +129,8 @@ impl Sqlite {
 
     /// Writes a consistent copy to a new file, and returns its state.
     pub fn copy_to(&self, path: &Path) -> Result<State> {
-        files::create_file(path, &[])?;
-        self.begin(|transaction| {
-            transaction.execute_batch("COMMIT")?;
-            // As bytes, since a path need not be UTF-8.
-            let path = files::literal(path).into_os_string().into_encoded_bytes();
-            transaction.with("VACUUM INTO CAST(? AS TEXT)", |vacuum| vacuum.execute([path]))?;
-            transaction.execute_batch("BEGIN")
-        })?;
-        files::sync(path)?;
+        self.with(|db| db.copy_to(path))?;
         Self::new(Some(path.to_owned()), self.owner).transact(|tables| tables.state())
-    }
-
-    fn run<T>(
-        &self,
-        connected: &mut Connected,
-        work: impl FnOnce(&Transaction) -> Result<T>,
-    ) -> Result<T> {
-        let explain = |cause| explain(&self.name, cause);
-        let transaction = connected.connection.transaction().map_err(explain)?;
-        let value = work(&Transaction(&transaction, &self.name))?;
-        transaction.commit().map(|()| value).map_err(explain)
     }
 
     fn origin(&self) -> Result<Origin> {
@@ -174,18 +143,16 @@ impl Sqlite {
     }
 
     fn connect_as_owner(&self, origin: Origin) -> Result<Connected> {
-        let mut connected = self.connect(origin)?;
-        let owner: Owner = self.run(&mut connected, |transaction| {
-            <dyn Tables>::required_note(transaction, Note::Owner)
-        })?;
+        let connected = self.connect(origin)?;
+        let (db, name) = (&connected.db, &connected.db.name);
+        let owner: Owner = <dyn Tables>::required_note(db, Note::Owner)?;
         ensure!(
             owner.0 == self.owner.0,
             OutOfSync,
-            "{} belongs to another gallery; if the gallery was replaced, open it again",
-            self.name
+            "{name} belongs to another gallery; if the gallery was replaced, open it again"
         );
         if owner.1 != self.owner.1 {
-            return Err(Error::corrupt(&self.name, "it is another party's"));
+            return Err(Error::corrupt(name, "it is another party's"));
         }
         // SQLite would fill a short last page with zeros. It has undone a torn write by now.
         if let Some(path) = &self.path
@@ -194,65 +161,41 @@ impl Sqlite {
             return Err(Error::corrupt(path.display(), "it is truncated"));
         }
         if self.serves
-            && !self.run(&mut connected, |it| <dyn Tables>::misspelled(it))?.is_empty()
-            && let Err(error) = self.run(&mut connected, |it| <dyn Tables>::normalize_ids(it))
+            && !db.transact(|db| <dyn Tables>::misspelled(db))?.is_empty()
+            && let Err(error) = db.transact(|db| <dyn Tables>::normalize_ids(db))
         {
             // A gallery on a full or read-only disk still answers.
             let path = self.path.as_deref().filter(|_| error.kind() == ErrorKind::Storage);
-            return self.normalized_copy(path.ok_or(error)?, origin);
+            return Ok(Connected {
+                db: normalized_copy(path.ok_or(error)?)?,
+                origin,
+                is_copy: true,
+            });
         }
         Ok(connected)
     }
 
-    fn normalized_copy(&self, path: &Path, origin: Origin) -> Result<Connected> {
-        let mut copy = Connected { is_copy: true, ..Self::new(None, self.owner).connect(origin)? };
-        let path = files::literal(path).into_os_string().into_encoded_bytes();
-        let explain = |cause| explain(&self.name, cause);
-        copy.connection.execute("ATTACH CAST(? AS TEXT) AS file", [path]).map_err(explain)?;
-        self.run(&mut copy, |transaction| {
-            transaction.execute_batch(SCHEMA)?;
-            for table in ["notes", "runs", "changes", "templates"] {
-                let sql = format!("INSERT INTO main.{table} SELECT * FROM file.{table}");
-                transaction.execute_batch(&sql)?;
-            }
-            <dyn Tables>::normalize_ids(transaction)
-        })?;
-        copy.connection.execute_batch("DETACH file; PRAGMA query_only = ON").map_err(explain)?;
-        Ok(copy)
-    }
-
     fn connect(&self, origin: Origin) -> Result<Connected> {
-        let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-        let attempt = || {
-            let connection = match &self.path {
-                Some(path) => Connection::open_with_flags(files::literal(path), flags)?,
-                None => Connection::open_in_memory()?,
-            };
-            connection.busy_timeout(Duration::from_secs(60))?;
-            connection.set_prepared_statement_cache_capacity(32);
-            connection.execute_batch(PRAGMAS)?;
-            Ok(Connected { connection, origin, is_copy: false })
-        };
-        attempt().map_err(|cause| explain(&self.name, cause))
+        Ok(Connected {
+            db: Connection::open(self.path.as_deref(), PROFILE)?,
+            origin,
+            is_copy: false,
+        })
     }
 }
 
-/// The statements are fixed, so any failure that is not the system's comes from the file.
-fn explain(name: &str, cause: rusqlite::Error) -> Error {
-    let advice = match cause.sqlite_error_code() {
-        Some(ErrorCode::DiskFull) => "; free some space and try again",
-        Some(ErrorCode::SystemIoFailure | ErrorCode::CannotOpen) => "; is the disk full?",
-        Some(
-            ErrorCode::ReadOnly
-            | ErrorCode::PermissionDenied
-            | ErrorCode::DatabaseBusy
-            | ErrorCode::DatabaseLocked
-            | ErrorCode::FileLockingProtocolFailed
-            | ErrorCode::OutOfMemory,
-        ) => "",
-        _ => return Error::corrupt(name, cause),
-    };
-    Error::new(ErrorKind::Storage, format!("cannot use {name}: {cause}{advice}"))
+fn normalized_copy(path: &Path) -> Result<Connection> {
+    let mut copy = Connection::open(None, PROFILE)?;
+    copy.name = path.display().to_string();
+    copy.execute_on("ATTACH CAST(? AS TEXT) AS file", path)?;
+    copy.transact(|db| {
+        db.run(SCHEMA)?;
+        for table in ["notes", "runs", "changes", "templates"] {
+            db.run(&format!("INSERT INTO main.{table} SELECT * FROM file.{table}"))?;
+        }
+        <dyn Tables>::normalize_ids(db)
+    })?;
+    copy.run("DETACH file; PRAGMA query_only = ON").map(|()| copy)
 }
 
 impl Drop for Sqlite {

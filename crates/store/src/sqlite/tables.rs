@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use rusqlite::{CachedStatement, Connection, OptionalExtension, Params, Row, params};
+use rusqlite::{Params, Row, params};
 use veilmatch_base::{Error, Nonce, Result};
+use veilmatch_disk::sqlite::Connection;
 use veilmatch_gallery::Run;
 
-use super::explain;
 use crate::tables::{MAX_COUNT, Note, PAGE_ROWS, Tables, Visit};
 
 pub const SCHEMA: &str = "
@@ -25,90 +25,51 @@ pub const SCHEMA: &str = "
 /// Rows in one `INSERT`, which is several times faster than one statement for each.
 const INSERT_ROWS: usize = 128;
 
-/// A connection that has begun a transaction, and its name for errors.
-pub struct Transaction<'a>(pub &'a Connection, pub &'a str);
-
-impl Transaction<'_> {
-    pub fn execute_batch(&self, sql: &str) -> Result<()> {
-        self.0.execute_batch(sql).map_err(|cause| explain(self.1, cause))
-    }
-
-    pub fn with<T>(
-        &self,
-        sql: &str,
-        work: impl FnOnce(&mut CachedStatement) -> rusqlite::Result<T>,
-    ) -> Result<T> {
-        let outcome = self.0.prepare_cached(sql).and_then(|mut statement| work(&mut statement));
-        outcome.map_err(|cause| explain(self.1, cause))
-    }
-
-    fn execute_each(&self, sql: &str, rows: impl IntoIterator<Item: Params>) -> Result<()> {
-        self.with(sql, |statement| {
-            rows.into_iter().try_for_each(|row| statement.execute(row).map(drop))
-        })
-    }
-
-    fn walk(&self, sql: &str, params: impl Params, visit: Visit) -> Result<()> {
-        self.with(sql, |select| {
-            let mut rows = select.query(params)?;
-            while let Some(row) = rows.next()? {
-                if let Err(error) = visit(count(row, 0)?, row.get_ref(1)?.as_str()?) {
-                    return Ok(Err(error));
-                }
-            }
-            Ok(Ok(()))
-        })?
-    }
-}
-
-impl Tables for Transaction<'_> {
+impl Tables for Connection {
     fn place(&self) -> &str {
-        self.1
+        &self.name
     }
 
     fn packed_note(&self, note: Note) -> Result<Option<Vec<u8>>> {
-        self.with("SELECT value FROM notes WHERE name = ?", |select| {
-            select.query_one([note.name()], |row| row.get(0)).optional()
-        })
+        self.value("SELECT value FROM notes WHERE name = ?", [note.name()])
     }
 
     fn set_packed_note(&self, note: Note, packed: &[u8]) -> Result<()> {
-        self.execute_each("REPLACE INTO notes VALUES (?, ?)", [(note.name(), packed)])
+        execute_each(self, "REPLACE INTO notes VALUES (?, ?)", [(note.name(), packed)])
     }
 
     fn clear_note(&self, note: Note) -> Result<()> {
-        self.execute_each("DELETE FROM notes WHERE name = ?", [[note.name()]])
+        execute_each(self, "DELETE FROM notes WHERE name = ?", [[note.name()]])
     }
 
     fn runs(&self) -> Result<Vec<Run>> {
-        let sql = "SELECT * FROM runs ORDER BY first_slot";
-        self.with(sql, |select| select.query_map([], run)?.collect())
+        self.rows("SELECT * FROM runs ORDER BY first_slot", [], run)
     }
 
     fn run_from(&self, slot: u64) -> Result<Option<Run>> {
         let sql = "SELECT * FROM runs WHERE first_slot <= ? ORDER BY first_slot DESC LIMIT 1";
-        self.with(sql, |select| select.query_one([slot as i64], run).optional())
+        Ok(self.rows(sql, [slot as i64], run)?.pop())
     }
 
     fn insert_runs(&self, runs: &[Run]) -> Result<()> {
         let row =
             |run: &Run| (run.first_slot as i64, run.len as i64, run.batch.0, run.batch_row as i64);
-        self.execute_each("INSERT INTO runs VALUES (?, ?, ?, ?)", runs.iter().map(row))
+        execute_each(self, "INSERT INTO runs VALUES (?, ?, ?, ?)", runs.iter().map(row))
     }
 
     fn delete_runs(&self, first_slots: &[u64]) -> Result<()> {
         let rows = first_slots.iter().map(|&slot| [slot as i64]);
-        self.execute_each("DELETE FROM runs WHERE first_slot = ?", rows)
+        execute_each(self, "DELETE FROM runs WHERE first_slot = ?", rows)
     }
 
     fn walk_slots(&self, slots: Range<u64>, visit: Visit) -> Result<()> {
         let sql = "SELECT slot, id FROM templates WHERE slot >= ? AND slot < ? ORDER BY slot";
-        self.walk(sql, [slots.start as i64, slots.end as i64], visit)
+        walk(self, sql, [slots.start as i64, slots.end as i64], visit)
     }
 
     fn walk_ids(&self, visit: Visit) -> Result<()> {
         let sql = "SELECT slot, id FROM templates INDEXED BY templates_by_id ORDER BY id, slot";
-        self.walk(sql, [], visit)
+        walk(self, sql, [], visit)
     }
 
     fn slots_of(&self, ids: &[&str], end: u64) -> Result<Vec<Vec<u64>>> {
@@ -139,39 +100,47 @@ impl Tables for Transaction<'_> {
 
     fn delete_ids(&self, slots: &[Range<u64>]) -> Result<()> {
         let rows = slots.iter().map(|slots| [slots.start as i64, slots.end as i64]);
-        self.execute_each("DELETE FROM templates WHERE slot >= ? AND slot < ?", rows)
+        execute_each(self, "DELETE FROM templates WHERE slot >= ? AND slot < ?", rows)
     }
 
     fn outcome(&self, change: Nonce) -> Result<Option<u64>> {
-        self.with("SELECT erased FROM changes WHERE name = ?", |select| {
-            select.query_one([change.0], |row| count(row, 0)).optional()
-        })
+        Ok(self
+            .rows("SELECT erased FROM changes WHERE name = ?", [change.0], |row| count(row, 0))?
+            .pop())
     }
 
     fn outcomes_after(&self, name: &[u8]) -> Result<Vec<(Nonce, u64)>> {
-        self.with(
-            "SELECT name, erased FROM changes WHERE name > ? ORDER BY name LIMIT ?",
-            |select| {
-                let outcome = |row: &Row| Ok((Nonce(row.get(0)?), count(row, 1)?));
-                select.query_map((name, PAGE_ROWS as i64), outcome)?.collect()
-            },
-        )
+        let sql = "SELECT name, erased FROM changes WHERE name > ? ORDER BY name LIMIT ?";
+        self.rows(sql, (name, PAGE_ROWS as i64), |row| Ok((Nonce(row.get(0)?), count(row, 1)?)))
     }
 
     fn insert_outcomes(&self, outcomes: &[(Nonce, u64)]) -> Result<()> {
         let rows = outcomes.iter().map(|&(name, erased)| (name.0, erased as i64));
-        self.execute_each("INSERT INTO changes VALUES (?, ?)", rows)
+        execute_each(self, "INSERT INTO changes VALUES (?, ?)", rows)
     }
 
     fn check(&self) -> Result<()> {
-        let verdict: String =
-            self.with("PRAGMA integrity_check(1)", |check| check.query_row([], |row| row.get(0)))?;
-        if verdict == "ok" {
-            Ok(())
-        } else {
-            Err(Error::corrupt(self.1, verdict.replace('\n', " ")))
+        match &*self.row("PRAGMA integrity_check(1)", [], |row| row.get::<_, String>(0))? {
+            "ok" => Ok(()),
+            verdict => Err(Error::corrupt(&self.name, verdict.replace('\n', " "))),
         }
     }
+}
+
+fn execute_each(db: &Connection, sql: &str, rows: impl IntoIterator<Item: Params>) -> Result<()> {
+    db.with(sql, |statement| rows.into_iter().try_for_each(|row| statement.execute(row).map(drop)))
+}
+
+fn walk(db: &Connection, sql: &str, values: impl Params, visit: Visit) -> Result<()> {
+    db.with(sql, |select| {
+        let mut rows = select.query(values)?;
+        while let Some(row) = rows.next()? {
+            if let Err(error) = visit(count(row, 0)?, row.get_ref(1)?.as_str()?) {
+                return Ok(Err(error));
+            }
+        }
+        Ok(Ok(()))
+    })?
 }
 
 fn count(row: &Row, column: usize) -> rusqlite::Result<u64> {

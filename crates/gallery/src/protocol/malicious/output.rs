@@ -4,7 +4,7 @@
 use bytes::Bytes;
 use chacha20poly1305::aead::Aead;
 use chacha20poly1305::{ChaCha20Poly1305, KeyInit};
-use veilmatch_base::{Error, ErrorKind, Result, Secret, Seed, random};
+use veilmatch_base::{Error, Result, Secret, Seed, err, random};
 use veilmatch_kernels::Backend;
 use zeroize::Zeroizing;
 
@@ -92,7 +92,9 @@ fn answer_bits(reveal: Reveal, rows: usize) -> usize {
 
 /// The error for a server that was caught. Which of the two it was, nobody can tell.
 pub fn tampering() -> Error {
-    let message = "a server has tampered with the computation or with its stored shares, so nothing \
-                   was decided; have both operators examine their servers";
-    Error::new(ErrorKind::Tampering, message)
+    err!(
+        Tampering,
+        "a server has tampered with the computation or with its stored shares, so nothing \
+                   was decided; have both operators examine their servers"
+    )
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use veilmatch_base::{Cost, Error, ErrorKind, Result, Secret, ensure};
+use veilmatch_base::{Cost, Result, Secret, ensure, err};
 use veilmatch_kernels::Word;
 use veilmatch_mpc::gates::{Correlations, Gates, lockstep};
 use veilmatch_sharing::{Shape, Side};
@@ -173,6 +173,6 @@ async fn aggregate<W: Word>(
 
 /// Their size is checked as they are used.
 fn next_circuit(search: &mut Correlated) -> Result<Correlations> {
-    let lack = || Error::new(ErrorKind::Protocol, "too little was preprocessed for this search");
+    let lack = || err!(Protocol, "too little was preprocessed for this search");
     search.circuits.pop_front().ok_or_else(lack)
 }

@@ -3,10 +3,8 @@
 mod carry_tree;
 mod fss;
 
-use std::str::FromStr;
-
 use serde::{Deserialize, Serialize};
-use veilmatch_base::{Error, Result, Secret, bail};
+use veilmatch_base::{Result, Secret, named};
 use veilmatch_kernels::Word;
 
 use super::{Gates, Values};
@@ -21,12 +19,10 @@ pub enum Comparison {
     Lean,
 }
 
-impl Comparison {
-    /// The name that users type.
-    pub fn name(self) -> &'static str {
-        ["one-round", "lean"][self as usize]
-    }
+named!(Comparison { OneRound = "one-round", Lean = "lean" }
+    else Usage, "a comparison is one-round or lean");
 
+impl Comparison {
     /// The rounds that words of so many `bits` take.
     #[doc(hidden)]
     pub fn rounds(self, bits: u32) -> u32 {
@@ -42,17 +38,6 @@ impl Comparison {
         match self {
             Self::OneRound => fss::dealt_bytes(bits),
             Self::Lean => carry_tree::dealt_bytes::<W>(bits),
-        }
-    }
-}
-
-impl FromStr for Comparison {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        match [Self::OneRound, Self::Lean].into_iter().find(|known| known.name() == name) {
-            Some(comparison) => Ok(comparison),
-            None => bail!(Usage, "a comparison is one-round or lean, not {name:?}"),
         }
     }
 }

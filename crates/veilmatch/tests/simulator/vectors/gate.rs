@@ -1,4 +1,4 @@
-//! An enrolment, and a match under each protocol.
+//! An enrollment, and a match under each protocol.
 
 use std::sync::Arc;
 
@@ -8,8 +8,8 @@ use veilmatch::{Metric, Result, Spec};
 use veilmatch_gate::messages::{self, Hello, Welcome};
 use veilmatch_gate::proof::{Application, Context};
 use veilmatch_gate::{
-    Credential, Device, DeviceKeys, Issuer, Pass, Protocol, Session, Signed, Standing, Terminal,
-    Wire,
+    Credential, Device, DeviceKeys, Issuer, Pass, Protocol, RevocationStatus, Session, Signed,
+    Terminal, Wire,
 };
 
 use super::{assert_same, blank, bytes, recording, restored, stored, whole};
@@ -21,7 +21,7 @@ const FACE: [f64; 4] = [0.5, -0.5, 0.7, -0.1];
 
 type Keys = (Issuer, DeviceKeys, Signed<Credential>);
 
-fn enrol(protocol: Protocol) -> (Keys, Application) {
+fn enroll(protocol: Protocol) -> (Keys, Application) {
     let spec = Spec::builder(FACE.len(), Metric::Cosine).min_similarity(0.9).build().unwrap();
     let issuer = Issuer::new(spec, protocol, 2048).unwrap();
     let context = Context { terms: issuer.terms(), account: "alice", nonce: NONCE };
@@ -51,12 +51,12 @@ impl Wire for Tapped {
 fn conversation(keys: Frame) -> Vec<Frame> {
     let (issuer, _, session) = session(&keys);
     let pass = issuer.sign(Pass { holder: DOOR, issued: NOW, expires: NOW + 100 });
-    let (standing, log) =
-        (Standing { pass, revoked: Vec::new() }, Arc::new(Mutex::new(vec![keys])));
+    let (status, log) =
+        (RevocationStatus { pass, revoked: Vec::new() }, Arc::new(Mutex::new(vec![keys])));
     let terminal = Terminal::new(issuer.terms().clone());
-    let visit = terminal.greet(Box::new(Tapped(session, log.clone())), &standing, NOW, |_, _| None);
+    let visit = terminal.greet(Box::new(Tapped(session, log.clone())), &status, NOW, |_, _| None);
     let probe = issuer.terms().quantize("probe", &FACE).unwrap();
-    assert!(terminal.decide(visit.unwrap(), &probe, &standing, NOW).unwrap().matched);
+    assert!(terminal.decide(visit.unwrap(), &probe, &status, NOW).unwrap().matched);
     let is_garbled = |frame: &Frame| messages::is::<messages::Garbled>(&frame.head);
     log.lock()
         .drain(..)
@@ -66,8 +66,8 @@ fn conversation(keys: Frame) -> Vec<Frame> {
 
 #[test]
 fn an_application_of_then_is_proven_and_packed_alike() {
-    let then = recording("gate-enrolment", || {
-        let (keys, application) = enrol(Protocol::Garbled);
+    let then = recording("gate-enrollment", || {
+        let (keys, application) = enroll(Protocol::Garbled);
         vec![stored(&keys), stored(&application)]
     });
     let (issuer, device, _) = session(&then[0]);
@@ -80,7 +80,7 @@ fn a_device_answers_the_terminal_of_then() {
     let protocols = [Protocol::DeviceScores, Protocol::TerminalScores, Protocol::Garbled];
     for (number, protocol) in (1..).zip(protocols) {
         let name = format!("gate-protocol-{number}");
-        let then = recording(&name, || conversation(stored(&enrol(protocol).0)));
+        let then = recording(&name, || conversation(stored(&enroll(protocol).0)));
         let shapes = |frames: &[Frame]| -> Vec<_> {
             frames[1..].iter().map(|frame| (frame.head.clone(), frame.body.len())).collect()
         };

@@ -1,4 +1,4 @@
-//! An enrolment and a login.
+//! An enrollment and a login.
 
 use veilmatch::parties::Frame;
 use veilmatch::{Metric, Result, Spec};
@@ -27,8 +27,8 @@ impl Server {
         let verifier = &self.verifier;
         Ok(wire::reply(&match Request::parse(verifier.realm(), message)? {
             Request::Hello => vec![7; size_of::<Nonce>()],
-            Request::Enroll(enrolment) => {
-                self.record = Some(verifier.enroll(&enrolment)?);
+            Request::Enroll(enrollment) => {
+                self.record = Some(verifier.enroll(&enrollment)?);
                 Vec::new()
             }
             Request::Login(login) => {

@@ -1,0 +1,74 @@
+//! Whom a change is about: for the audit log, and so that a lockout ends with its enrollment.
+
+use parking_lot::Mutex;
+use veilmatch_base::{Nonce, Result};
+use veilmatch_gallery::{Existing, Operation, Server};
+use veilmatch_service::IdHash;
+
+use crate::ledger::Ledger;
+
+/// What the change under way has staged. Its commit does not say that again.
+#[derive(Default)]
+pub struct Staged(Mutex<Change>);
+
+#[derive(Default)]
+struct Change {
+    name: Option<Nonce>,
+    ids: Vec<IdHash>,
+    is_refresh: bool,
+}
+
+impl Staged {
+    pub fn is_refresh(&self, change: Nonce) -> bool {
+        let staged = self.0.lock();
+        staged.name == Some(change) && staged.is_refresh
+    }
+
+    /// Whom a step that is about to run would enroll or remove.
+    pub fn changed_by(&self, ledger: &Ledger, step: &Operation) -> Vec<IdHash> {
+        let mut staged = self.0.lock();
+        match step {
+            Operation::Remove { ids, .. } => ids.iter().map(|id| ledger.hash(id)).collect(),
+            Operation::Enroll { change, .. } if staged.name == Some(*change) => {
+                std::mem::take(&mut staged.ids)
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    /// Follows a step that has succeeded, and has `changed` these ids.
+    pub fn follow(
+        &self,
+        ledger: &Ledger,
+        server: &Server,
+        step: &Operation,
+        changed: &[IdHash],
+    ) -> Result<()> {
+        let mut gone = Vec::new();
+        match step {
+            Operation::Restage { change } => {
+                *self.0.lock() = Change { name: Some(*change), ids: Vec::new(), is_refresh: true };
+            }
+            Operation::Stage { change, staged: before, ids, .. } => {
+                let hashes: Vec<_> = ids.iter().map(|id| ledger.hash(id)).collect();
+                let mut staged = self.0.lock();
+                if *before == 0 {
+                    *staged = Change { name: Some(*change), ..Change::default() };
+                }
+                staged.ids.extend(&hashes);
+                // A removal that a crash cut short leaves its failures, which no newcomer may inherit.
+                let failing = ledger.failing()?;
+                for (id, hash) in ids.iter().zip(hashes).filter(|(_, hash)| failing.contains(hash))
+                {
+                    gone.extend((!server.is_enrolled(id)?).then_some(hash));
+                }
+            }
+            Operation::Remove { .. } | Operation::Enroll { existing: Existing::Replace, .. } => {
+                let failing = ledger.failing()?;
+                gone.extend(changed.iter().filter(|hash| failing.contains(hash)));
+            }
+            _ => {}
+        }
+        if gone.is_empty() { Ok(()) } else { ledger.unlock(&gone) }
+    }
+}

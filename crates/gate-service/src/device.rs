@@ -1,0 +1,215 @@
+//! A device with its key file, its way to the provider, and its listener.
+
+use std::collections::VecDeque;
+use std::path::Path;
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use veilmatch_base::codec::Digest;
+use veilmatch_base::{Cost, Meter, Nonce, Phase, Result, ensure};
+use veilmatch_disk::{KeyFile, keyfile, text};
+use veilmatch_gate::circuit::Choosing;
+use veilmatch_gate::messages::{Shown, read, write};
+use veilmatch_gate::proof::Context;
+use veilmatch_gate::{
+    Credential, DeviceKeys, Protocol, Session, Signed, Terms, Wire, max_message_bytes,
+};
+use veilmatch_service::clock::now;
+use veilmatch_service::{Identity, tls};
+use veilmatch_template::Entry;
+use zeroize::Zeroizing;
+
+use crate::endpoint::ProviderEndpoint;
+use crate::messages::{Apply, Ask, Order};
+use crate::net::Handler;
+use crate::{Invitation, MAX_DEVICES, MAX_PREPARED, net};
+
+const PROVIDER_TIMEOUT: Duration = Duration::from_secs(110);
+/// Between looks at the pool of circuits, and after a failure to fill it.
+const REFILL: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(30)];
+/// Conversations under way: with one terminal, and with all. Others in range may relay to this device,
+/// and must not crowd out its own conversation.
+const MAX_SESSIONS: [usize; 2] = [MAX_DEVICES, 2 * MAX_DEVICES];
+/// How many it takes, and for how long each.
+const CONNECTIONS: (usize, Duration) = (128, Duration::from_secs(70));
+const HELLO_BYTES: usize = 256;
+
+/// A person's device. Clones are the same one.
+#[derive(Clone)]
+pub struct Device {
+    core: Arc<veilmatch_gate::Device>,
+    provider: Arc<(ProviderEndpoint, Identity)>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    endpoint: ProviderEndpoint,
+    /// For the provider alone.
+    identity: Zeroizing<String>,
+    keys: DeviceKeys,
+    credential: Signed<Credential>,
+}
+
+const KEY_FILE: KeyFile<Stored> =
+    KeyFile { kind: "a gate device's key", version: |it| it.endpoint.format_version() };
+
+impl Device {
+    /// Makes keys, enrolls `template`, and writes all to any `file`. With the device comes what this cost
+    /// it, and the provider if that runs here.
+    pub fn enroll(
+        invitation: &Invitation,
+        template: &[impl Entry],
+        file: Option<&Path>,
+    ) -> Result<(Self, Cost, Option<Cost>)> {
+        let Invitation { endpoint, account, token } = invitation;
+        file.map(keyfile::expect_vacant).transpose()?;
+        let (identity, _) = Identity::generate("device", &[])?;
+        let mut provider = endpoint.wire(&Identity::parse(&identity)?, *token, PROVIDER_TIMEOUT)?;
+        let Ask = read(&provider.call(write(&Ask, &[]))?)?;
+
+        let meter = Meter::start(Phase::Online);
+        let context = Context { terms: &endpoint.terms, account, nonce: *token };
+        let (keys, application) = DeviceKeys::apply(context, template)?;
+        let request = write(&Apply(application), &[]);
+        let mut cost = meter.take();
+        cost.online.sent = request.len() as u64;
+        let answer = provider.call(request)?;
+        (cost.online.received, cost.online.rounds) = (answer.len() as u64, 1);
+
+        let Shown(credential) = read(&answer)?;
+        endpoint.terms.open(&credential)?;
+        let stored = Stored { endpoint: endpoint.clone(), identity, keys, credential };
+        file.map(|file| KEY_FILE.create(file, &stored)).transpose()?;
+        Ok((Self::start(stored)?, cost, provider.far_cost()))
+    }
+
+    /// The device whose key is in this file.
+    pub fn open(file: &Path) -> Result<Self> {
+        Self::start(KEY_FILE.read(file)?).map_err(|cause| text::invalid(file, cause))
+    }
+
+    fn start(Stored { endpoint, identity, keys, credential }: Stored) -> Result<Self> {
+        let core = veilmatch_gate::Device::new(endpoint.terms.clone(), keys, credential)?.into();
+        Ok(Self { core, provider: Arc::new((endpoint, Identity::parse(&identity)?)) })
+    }
+
+    /// Its provider's.
+    pub fn terms(&self) -> &Terms {
+        self.core.terms()
+    }
+
+    /// What its provider has signed.
+    pub fn credential(&self) -> &Credential {
+        self.core.credential()
+    }
+
+    /// Fetches garbled circuits from the provider until it has `matches`. Each spares one terminal sending one.
+    pub fn prepare(&self, matches: usize) -> Result<()> {
+        self.expect_room(matches)?;
+        let (endpoint, identity) = &*self.provider;
+        for _ in self.prepared()..matches {
+            let ticket = Nonce::fresh();
+            let mut provider = endpoint.wire(identity, ticket, PROVIDER_TIMEOUT)?;
+            let (choosing, choices) =
+                Choosing::start(self.terms(), &provider.call(write(&Order, &[]))?)?;
+            self.core.keep(ticket, choosing.finish(self.terms(), &provider.call(choices)?)?);
+        }
+        Ok(())
+    }
+
+    /// The circuits that it has.
+    pub fn prepared(&self) -> usize {
+        self.core.prepared()
+    }
+
+    /// Answers terminals at `IP:PORT` until SIGTERM or SIGINT, and keeps `prepared` circuits ready.
+    ///
+    /// A terminal gets `per_hour` matches: by default 120, or 12 under protocol 2, where each can give a
+    /// stolen one a whole slot of the template: a 512-bit code goes in 4, and 128 entries in about 12.
+    pub fn serve(&self, listen: &str, per_hour: Option<usize>, prepared: usize) -> Result<()> {
+        let shows_slots = self.terms().protocol() == Protocol::TerminalScores;
+        let per_hour = per_hour.unwrap_or(if shows_slots { 12 } else { 120 });
+        ensure!(per_hour > 0, Usage, "per_hour must be at least 1");
+        self.expect_room(prepared)?;
+        let (_serving, ended) = mpsc::channel::<()>();
+        let device = self.clone();
+        thread::spawn(move || {
+            let mut pause = Duration::ZERO;
+            while ended.recv_timeout(pause) == Err(mpsc::RecvTimeoutError::Timeout) {
+                let filled = device.prepare(prepared);
+                let filled = filled.inspect_err(|cause| tracing::warn!(%cause, "cannot prepare"));
+                pause = REFILL[usize::from(filled.is_err())];
+            }
+        });
+        let sessions = Sessions { device: self.core.clone(), per_hour, sessions: Mutex::default() };
+        net::serve(Arc::new(sessions), tls::nameless_server_config()?, listen, CONNECTIONS)
+    }
+
+    /// A conversation with a terminal in this process, which could read the key and so needs no limit.
+    pub(crate) fn wire(&self, caller: Digest) -> Box<dyn Wire> {
+        Box::new(LocalSession(self.core.session(caller, usize::MAX)))
+    }
+
+    fn expect_room(&self, matches: usize) -> Result<()> {
+        ensure!(matches <= MAX_PREPARED, Limit, "a device prepares at most {MAX_PREPARED} matches");
+        let has_circuits = self.terms().protocol() == Protocol::Garbled;
+        ensure!(has_circuits || matches == 0, Usage, "only protocol 3 has circuits to prepare");
+        Ok(())
+    }
+}
+
+struct LocalSession(Session);
+
+impl Wire for LocalSession {
+    fn call(&mut self, request: Vec<u8>) -> Result<Vec<u8>> {
+        self.0.answer(&request, now())
+    }
+
+    fn far_cost(&self) -> Option<Cost> {
+        Some(self.0.cost())
+    }
+}
+
+/// A served device's conversations, the latest last. Only a terminal with a pass gets a place.
+struct Sessions {
+    device: Arc<veilmatch_gate::Device>,
+    per_hour: usize,
+    sessions: Mutex<VecDeque<((Digest, Nonce), Session)>>,
+}
+
+impl Handler for Sessions {
+    fn limit(&self, caller: Digest, conversation: Nonce, len: usize) -> Result<usize> {
+        let greeted = self.sessions.lock().iter().any(|(name, _)| *name == (caller, conversation));
+        ensure!(
+            greeted || len <= HELLO_BYTES,
+            Unavailable,
+            "the device has no such conversation; it may have restarted, so approach it again"
+        );
+        Ok(if greeted { max_message_bytes(self.device.terms()) } else { HELLO_BYTES })
+    }
+
+    fn answer(&self, caller: Digest, conversation: Nonce, request: &[u8]) -> Result<Vec<u8>> {
+        let (name, mut sessions) = ((caller, conversation), self.sessions.lock());
+        let found = sessions
+            .iter()
+            .position(|(other, _)| *other == name)
+            .and_then(|at| sessions.remove(at));
+        drop(sessions);
+        let mut session =
+            found.map_or_else(|| self.device.session(caller, self.per_hour), |it| it.1);
+        let answer = session.answer(request, now())?;
+        if !session.is_over() {
+            let mut sessions = self.sessions.lock();
+            let own: Vec<_> =
+                (0..sessions.len()).filter(|&at| sessions[at].0.0 == caller).collect();
+            if own.len() >= MAX_SESSIONS[0] || sessions.len() >= MAX_SESSIONS[1] {
+                sessions.remove(own.first().copied().unwrap_or(0));
+            }
+            sessions.push_back((name, session));
+        }
+        Ok(answer)
+    }
+}

@@ -1,0 +1,35 @@
+//! Gate mode's three parties, with their files and their network.
+//!
+//! The provider and each device serve HTTPS, and every caller presents a certificate. A party that was
+//! made from a [`Provider`] in this process sends it the same messages, without a socket. Each module
+//! uses only those above it in this table.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `net` | one conversation, over HTTPS or within the process |
+//! | `messages`, `endpoint` | what the provider can be asked, the way to it, and its invitations |
+//! | `device`, `terminal`, `range` | a device, a terminal, and the devices in its range |
+//! | `provider` | the provider, with its register and the circuits that it garbles in advance |
+//!
+//! This crate is internal to `veilmatch`, and any release may change it.
+
+mod device;
+mod endpoint;
+#[doc(hidden)]
+pub mod messages;
+#[doc(hidden)]
+pub mod net;
+mod provider;
+mod range;
+mod terminal;
+
+pub use device::Device;
+pub use endpoint::Invitation;
+pub use provider::{Account, Provider, Settings};
+pub use range::Range;
+pub use terminal::{Peer, Terminal};
+
+/// The most devices in one [`Range`].
+pub const MAX_DEVICES: usize = 32;
+/// The most circuits that a device may have prepared.
+pub const MAX_PREPARED: usize = 32;

@@ -1,0 +1,142 @@
+//! A login server over TLS, and its OpenAPI description.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::{Request, State};
+use axum::http::header::CONTENT_TYPE;
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::registry::Registry;
+use tokio::sync::Semaphore;
+use utoipa::OpenApi;
+use veilmatch_base::{Compute, Error, ErrorKind, Result, ensure};
+use veilmatch_disk::text;
+use veilmatch_login::wire;
+use veilmatch_service::{
+    Admission, BINARY, IDENTITY, Identity, PROBLEM, Problem, Refusal, Site, host,
+};
+
+use crate::Server;
+use crate::descriptor::CARD;
+
+pub const MESSAGES: &str = "/v1/messages";
+/// No device has a certificate, so no connection lasts longer.
+const CONNECTION_LIFETIME: Duration = Duration::from_secs(60);
+
+#[derive(OpenApi)]
+#[openapi(
+    info(title = "Veilmatch login", description = "A biometric second factor with one server."),
+    paths(message, key_set, health, metrics)
+)]
+struct Description;
+
+struct Node {
+    server: Server,
+    admission: Admission,
+    running: Arc<Semaphore>,
+    registry: Registry,
+    outcomes: Family<[(&'static str, &'static str); 1], Counter>,
+}
+
+/// Runs the login server in `folder` until SIGTERM or SIGINT, and logs JSON to stderr.
+pub fn serve(folder: &Path) -> Result<()> {
+    Compute::current()?;
+    let (server, path) = (Server::open(folder)?, &folder.join(IDENTITY));
+    let identity = Identity::read(path)?;
+    if identity.certificate != server.descriptor.certificate {
+        return Err(text::invalid(path, format_args!("it is not the one in {CARD}")));
+    }
+    server.audit_log.check()?;
+    server.prepare()?;
+    let published = server.descriptor.address.clone();
+    let address = server.settings.listen.unwrap_or_else(|| published.on_loopback());
+    let max_connections = server.settings.max_connections as usize;
+    let mut node = Node {
+        admission: Admission::new("the login server".into(), max_connections),
+        running: Arc::new(Semaphore::new(server.settings.max_running as usize)),
+        registry: Registry::with_prefix("veilmatch"),
+        outcomes: Family::default(),
+        server,
+    };
+    node.registry.register("login_messages", "Messages, by outcome", node.outcomes.clone());
+    let node = Arc::new(node);
+    let router = Router::new()
+        .route(MESSAGES, post(message))
+        .route("/.well-known/jwks.json", get(key_set))
+        .route("/healthz", get(health))
+        .route("/readyz", get(health))
+        .route("/metrics", get(metrics))
+        .route("/openapi.json", get(async || Json(Description::openapi())));
+    let router = host::refuse_the_rest(router, "; see /openapi.json").with_state(node.clone());
+    let site = Site::new(router, identity.server_config()?, max_connections);
+    let site = Site { stranger_timeout: CONNECTION_LIFETIME, ..site };
+    let started = || {
+        tracing::info!(role = "login", %address, %published, "listening");
+        Ok(())
+    };
+    host::run(site, address, started, node.admission.drain())
+}
+
+/// One message of an enrolment or a login, as the device's library sends it.
+#[utoipa::path(post, path = "/v1/messages",
+    request_body(content = Vec<u8>, content_type = BINARY),
+    responses(
+        (status = 200, body = Vec<u8>, content_type = BINARY),
+        (status = "default", body = Problem, content_type = PROBLEM),
+    ),
+)]
+async fn message(State(node): State<Arc<Node>>, request: Request) -> Result<Response, Refusal> {
+    let reply = answer(node.clone(), request).await;
+    // Anyone may read the metrics, so they do not say how a login ended.
+    let outcome = reply.as_ref().map_or_else(|Refusal(_, error)| error.kind().code(), |_| "ok");
+    node.outcomes.get_or_create(&[("outcome", outcome)]).inc();
+    Ok(([(CONTENT_TYPE, BINARY)], reply?).into_response())
+}
+
+async fn answer(node: Arc<Node>, request: Request) -> Result<Vec<u8>, Refusal> {
+    let (len, most) =
+        (host::content_length(&request)?, wire::max_request_bytes(node.server.realm()));
+    ensure!(len <= most, Limit, "a message has at most {most} bytes");
+    let admitted = node.admission.admit(None, len)?;
+    let body = host::read_body(request, len).await?;
+    let turns = node.running.clone();
+    let reply = host::in_turn(&turns, move || {
+        let _place = admitted;
+        node.server.handle(&body)
+    });
+    Ok(reply.await.map_err(discreet)?)
+}
+
+/// The cause of the server's own failure can name paths and ids, and anyone may be asking.
+fn discreet(error: Error) -> Error {
+    match error.kind() {
+        kind @ (ErrorKind::Storage | ErrorKind::Corrupt | ErrorKind::Busy) => {
+            tracing::error!(%error, "an operation failed");
+            Error::new(kind, "the login server failed; its log has the cause")
+        }
+        _ => error,
+    }
+}
+
+/// The public key that checks this server's tokens.
+#[utoipa::path(get, path = "/.well-known/jwks.json", responses((status = 200, body = Object)))]
+async fn key_set(node: State<Arc<Node>>) -> impl IntoResponse {
+    Json(node.server.token_key.key_set())
+}
+
+/// Whether the server is up, and so ready. `/readyz` is the same.
+#[utoipa::path(get, path = "/healthz", responses((status = 200, body = String)))]
+async fn health() -> &'static str {
+    "ok\n"
+}
+
+/// Metrics for Prometheus.
+#[utoipa::path(get, path = "/metrics", responses((status = 200, body = String)))]
+async fn metrics(node: State<Arc<Node>>) -> impl IntoResponse {
+    host::metrics(&node.registry)
+}
