@@ -11,7 +11,7 @@ use veilmatch_base::format::CATALOGUE;
 use veilmatch_base::{Nonce, Result};
 use veilmatch_gallery::{Change, State, Store};
 use veilmatch_sharing::{Setup, Side};
-use veilmatch_store::{Manifest, ServerStore};
+use veilmatch_store::{Manifest, Noted, ServerStore};
 
 use crate::files::Folder;
 use crate::gallery::{Kind, Step};
@@ -156,10 +156,10 @@ fn edit_note(catalogue: &Path, name: &str, input: Input) {
     };
     let value = match name {
         "prepared" => {
-            let old: State = CATALOGUE.unpack(&note("state"), name).unwrap();
+            let old = State::load(CATALOGUE.unpack(&note("state"), name).unwrap());
             let next = State { version: old.version + 1, templates: old.templates - 2, ..old };
             let removed = vec![1..2, 5..6];
-            encode(&Change { name: Nonce([1; 16]), next, added: Vec::new(), removed })
+            encode(&Change { name: Nonce([1; 16]), next, added: Vec::new(), removed }.store().1)
         }
         "unerased" => encode(&std::slice::from_ref(&(4u64..5))),
         _ => unpack(&note(name)).to_vec(),
@@ -208,9 +208,10 @@ mod tests {
     use crate::input::replacing;
 
     /// The refusal of a gallery whose servers both have this note.
-    fn refusal(name: &'static str, value: &impl Serialize) -> Option<String> {
+    fn refusal(name: &'static str, value: &impl Noted) -> Option<String> {
         let piece = PIECES.iter().position(|&piece| piece == Piece::Note(name)).unwrap() as u8;
-        let error = open(&[&[0, 0, piece, 2], &replacing(&encode(value))[..]].concat())?.err()?;
+        let error = open(&[&[0, 0, piece, 2], &replacing(&encode(&value.store().1))[..]].concat())?
+            .err()?;
         assert_eq!(error.kind(), ErrorKind::Corrupt);
         Some(error.to_string())
     }

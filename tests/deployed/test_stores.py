@@ -121,7 +121,7 @@ def test_an_enrolment_that_is_turned_down_leaves_nothing(store, deployment):
         # The search for duplicates reads the staged records, whose slots the next enrolment gets.
         enrollment = gallery._handle.begin("refuse")
         enrollment.add(["ghost"], samples(["ghost"]))
-        enrollment.add_unique(["spirit"], samples(["spirit"]))
+        enrollment.add_unique(["spirit"], samples(["spirit"]), [True])
         enrollment.abort()
         enroll(gallery, ["dave"], unique=True)
         assert found(gallery, ["ghost", "spirit", "dave"]) == ["dave"]

@@ -30,3 +30,5 @@ pub use home::Home;
 pub use manifest::Manifest;
 pub use postgres::Database;
 pub use store::ServerStore;
+#[doc(hidden)]
+pub use v1::Noted;

@@ -16,6 +16,7 @@ pub trait Noted: Sized {
 
     /// With the oldest version of the catalogue's format that can express it.
     fn store(&self) -> (u32, Self::Stored);
+    /// Undoes [`Self::store`].
     fn load(stored: Self::Stored) -> Self;
 }
 
