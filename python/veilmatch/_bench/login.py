@@ -49,13 +49,15 @@ def measure(_records: int, dim: int, folder: Path) -> Figures:
     )
     server.prepare()
     store = folder / "login" / "login.db"
-    empty, enrolments = (
-        store.stat().st_size,
-        [_enroll(server, trial.client, template) for _ in range(3)],
-    )
+    empty = store.stat().st_size
+    # A new store has spare pages, which the first records take.
+    while store.stat().st_size == empty:
+        _enroll(server, trial.client, template)
+    before = store.stat().st_size
+    enrolments = [_enroll(server, trial.client, template) for _ in range(3)]
     seconds = least(enrolments)
     sizes = {"enrol_bytes": int(seconds.pop("bytes"))}
-    sizes["record_bytes"] = (store.stat().st_size - empty) // len(enrolments)
+    sizes["record_bytes"] = (store.stat().st_size - before) // len(enrolments)
     key = login.Key.enroll(server, "alice", template, path=folder / "key")
     sizes["key_bytes"] = (folder / "key").stat().st_size
 

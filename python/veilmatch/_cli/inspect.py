@@ -87,9 +87,8 @@ def _describe(spec: "veilmatch.Spec", facts: dict[str, Any]) -> dict[str, str]:
     }
     for label, own in (("Search", spec), ("Verify", spec.for_verification())):
         if (misses := facts[f"{label.lower()}_miss_rate"]) is not None:
-            lines[label] = (
-                f"{own._threshold:.15g}; expect about {misses:.0%} of people to be missed"
-            )
+            expected = f"expect about {misses:.0%} of people to be missed, fewer with good samples"
+            lines[label] = f"{own._threshold:.15g}; {expected}"
     if spec.capacity:
         lines["Growth"] = f"a search's bound tightens, up to {counted(spec.capacity, 'template')}"
     if spec.centred:
