@@ -30,6 +30,7 @@ _Linear: TypeAlias = Literal["plus", "scale", "right", "left"]
 
 VERSION: str
 METRICS: list[str]
+SIMILARITIES: list[str]
 MAX_MAHALANOBIS_DIM: int
 
 @type_check_only

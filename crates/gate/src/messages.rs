@@ -128,6 +128,8 @@ pub fn read<M: Message + DeserializeOwned>(bytes: &[u8]) -> Result<M> {
 
 /// A message whose body has `len` bytes.
 pub fn read_with<M: Message + DeserializeOwned>(bytes: &[u8], len: usize) -> Result<(M, &[u8])> {
+    // A refusal comes by the transport, where the terminal distrusts it, and never as a message.
+    ensure!(!is::<veilmatch_base::Error>(bytes), Protocol, "a message is out of turn");
     let (message, body) = wire::read(bytes, &[], "the peer", "this party")?;
     ensure!(body.len() == len, Protocol, "a message is cut short, too long or malformed");
     Ok((message, body))

@@ -39,9 +39,12 @@ mod _core {
     #[pymodule_init]
     fn init(module: &Bound<PyModule>) -> PyResult<()> {
         veilmatch::set_interrupt_check(crate::convert::interrupted);
-        let metrics: Vec<_> = veilmatch::Metric::ALL.iter().map(|metric| metric.name()).collect();
+        let all = || veilmatch::Metric::ALL.iter();
+        let metrics: Vec<_> = all().map(|metric| metric.name()).collect();
+        let similarities = all().filter(|metric| !metric.is_distance()).map(|metric| metric.name());
         module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
         module.add("METRICS", metrics)?;
+        module.add("SIMILARITIES", similarities.collect::<Vec<_>>())?;
         module.add("MAX_DIM", veilmatch::MAX_DIM)?;
         module.add("MAX_MAHALANOBIS_DIM", veilmatch::MAX_MAHALANOBIS_DIM)?;
         module.add("MAX_ID_BYTES", veilmatch::MAX_ID_BYTES)?;

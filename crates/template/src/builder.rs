@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use veilmatch_base::{Result, bail, ensure};
 
+use crate::metric::Length;
 use crate::options::Options;
 use crate::{Centring, Metric, Step};
 
@@ -251,13 +252,13 @@ impl SpecBuilder {
     fn check_norm(&self) -> Result<()> {
         ensure!(
             self.min_norm.is_none()
-                || matches!(self.metric, Metric::Euclidean | Metric::Mahalanobis),
+                || self.metric.length() == Length::Free && self.metric.is_distance(),
             InvalidSpec,
             "only euclidean and mahalanobis take min_norm"
         );
         for norm in self.max_norm.into_iter().chain(self.options.tightened_norm) {
             ensure!(
-                !matches!(self.metric, Metric::Cosine | Metric::Hamming | Metric::MaskedHamming),
+                self.metric.length() == Length::Free,
                 InvalidSpec,
                 "{} needs no max_norm; leave it out",
                 self.metric

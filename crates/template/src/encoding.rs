@@ -6,6 +6,7 @@
 
 use veilmatch_base::{Result, ensure};
 
+use crate::metric::Length;
 use crate::{IrisRule, Metric, Precision, Security, SpecBuilder};
 
 /// A vector normalised in float32 is longer than 1 by about 1e-7, and still counts as of length 1.
@@ -107,9 +108,9 @@ impl Encoding {
             Security::SemiHonest => encoding.ring,
         };
         let encoding = encoding.tightened(spec)?;
-        let most = match spec.metric {
-            Metric::Hamming | Metric::MaskedHamming => spec.dim as u64,
-            _ => encoding.squared_norms.1,
+        let most = match spec.metric.length() {
+            Length::Bits => spec.dim as u64,
+            Length::Unit | Length::Free => encoding.squared_norms.1,
         };
         let least = encoding.least_square(spec)?.max(encoding.squared_norms.0);
         Ok(Self { ring, squared_norms: (least, most), ..encoding })
@@ -133,7 +134,7 @@ impl Encoding {
 
     /// Rounding shortens a vector by at most as much as it can lengthen it.
     fn least_square(&self, spec: &SpecBuilder) -> Result<u64> {
-        let length = spec.min_norm.unwrap_or(f64::from(spec.metric == Metric::Cosine));
+        let length = spec.min_norm.unwrap_or(f64::from(spec.metric.length() == Length::Unit));
         let limit = self.norm_limit.unwrap_or(1.0);
         ensure!(
             (0.0..=limit).contains(&length),

@@ -33,10 +33,32 @@ named!(Metric {
     MaskedHamming = "masked-hamming",
 });
 
+/// What limits the length of a vector.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Length {
+    /// The client normalises it, and the servers hold it to that.
+    Unit,
+    /// The spec's norm limits.
+    Free,
+    /// Its entries, none of which exceeds 1.
+    Bits,
+}
+
 impl Metric {
     /// True if lower means more alike.
     pub fn is_distance(self) -> bool {
-        !matches!(self, Self::Cosine | Self::InnerProduct)
+        match self {
+            Self::Cosine | Self::InnerProduct => false,
+            Self::Euclidean | Self::Mahalanobis | Self::Hamming | Self::MaskedHamming => true,
+        }
+    }
+
+    pub(crate) fn length(self) -> Length {
+        match self {
+            Self::Cosine => Length::Unit,
+            Self::InnerProduct | Self::Euclidean | Self::Mahalanobis => Length::Free,
+            Self::Hamming | Self::MaskedHamming => Length::Bits,
+        }
     }
 }
 

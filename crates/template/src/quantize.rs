@@ -8,6 +8,7 @@ use std::fmt;
 use veilmatch_base::{Error, ErrorKind, Result, Secret, ensure};
 
 use crate::encoding::{MIN_STEPS, NORM_SLACK};
+use crate::metric::Length;
 use crate::{Metric, Precision, Spec};
 
 /// A number that a template can be made of.
@@ -139,7 +140,9 @@ impl Quantizer<'_> {
         for (integer, entry) in self.integers.iter_mut().zip(vector) {
             *integer = (entry * factor + ROUNDER).to_bits() as i32;
         }
-        if (self.spec.metric(), self.spec.precision()) == (Metric::Cosine, Precision::Compact) {
+        if (self.spec.metric().length(), self.spec.precision())
+            == (Length::Unit, Precision::Compact)
+        {
             let least = self.spec.encoding().squared_norms.0 as i64;
             lengthen(&mut self.integers, |at| vector[at] * factor, least);
         }

@@ -89,6 +89,7 @@ def scorer_for(spec: Spec, templates: Table, whitening: Table | None) -> Scorer:
     if spec.metric == "inner-product":
         decimals, steps = _steps(9 * _usual_length(vectors) ** 2)
         return Scorer(Ladder(1, decimals, -steps, steps), vectors, _products)
+    assert spec.metric in ("euclidean", "mahalanobis")
     # Far from the origin, a distance found from products would lose its digits.
     vectors -= np.median(vectors[0], axis=0)
     if whitening is not None:

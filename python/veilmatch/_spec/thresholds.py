@@ -9,13 +9,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from .. import _core
 from .._common.arguments import optional_real
 from .._models.model import Model
 from .._models.rates import ErrorRates, measured
 from .._text import printable
 from ..errors import SpecError
 
-SIMILARITIES = ("cosine", "inner-product")
+SIMILARITIES = _core.SIMILARITIES
 #: The share of strangers' searches that may find somebody.
 FALSE_HITS = 0.01
 #: The default thresholds of the galleries that release 0.1.0 stored, which have no schedule.

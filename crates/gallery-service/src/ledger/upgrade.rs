@@ -35,6 +35,7 @@ fn hash_ids(db: &Connection) -> Result<()> {
         "DROP TABLE failures;
         ALTER TABLE id_key ADD covers_log INTEGER NOT NULL DEFAULT 0;
         ALTER TABLE clients ADD verified INTEGER NOT NULL DEFAULT 0;
+        UPDATE clients SET verified = used;
         ALTER TABLE requests ADD tally INTEGER;
         UPDATE requests SET tally = random() WHERE failed;
         ALTER TABLE requests DROP failed;",
@@ -51,6 +52,8 @@ struct ClearEntry {
 
 /// Replaces a log, in one step, by one with hashes for its ids. To do so again changes nothing.
 pub fn hash_log(path: &Path, key: &IdKey) -> Result<()> {
+    // The log itself, not a link to it.
+    let path = &path.canonicalize().at(path)?;
     files::erase_drafts(path)?;
     files::replace(path, |draft| write_hashed(path, key, BufWriter::new(draft)))
 }

@@ -26,14 +26,18 @@ impl Staged {
 
     /// Whom a step that is about to run would enroll or remove.
     pub fn changed_by(&self, ledger: &Ledger, step: &Operation) -> Vec<IdHash> {
-        let mut staged = self.0.lock();
         match step {
             Operation::Remove { ids, .. } => ids.iter().map(|id| ledger.hash(id)).collect(),
-            Operation::Enroll { change, .. } if staged.name == Some(*change) => {
-                std::mem::take(&mut staged.ids)
-            }
+            Operation::Enroll { change, staged, .. } => self.enrolled_by(*change, *staged),
             _ => Vec::new(),
         }
+    }
+
+    /// The ids stay, as a commit that fails may be tried again. A server that has dropped its staging
+    /// can still commit no templates, and that enrolls nobody.
+    fn enrolled_by(&self, change: Nonce, templates: u64) -> Vec<IdHash> {
+        let staged = self.0.lock();
+        if staged.name == Some(change) && templates > 0 { staged.ids.clone() } else { Vec::new() }
     }
 
     /// Follows a step that has succeeded, and has `changed` these ids.
@@ -45,6 +49,9 @@ impl Staged {
         changed: &[IdHash],
     ) -> Result<()> {
         let mut gone = Vec::new();
+        if step.ends_change() {
+            *self.0.lock() = Change::default();
+        }
         match step {
             Operation::Restage { change } => {
                 *self.0.lock() = Change { name: Some(*change), ids: Vec::new(), is_refresh: true };
@@ -70,5 +77,20 @@ impl Staged {
             _ => {}
         }
         if gone.is_empty() { Ok(()) } else { ledger.unlock(&gone) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_commit_names_those_whom_it_enrolls_however_often_it_is_tried() {
+        let (change, ids) = (Nonce::fresh(), vec![IdHash([7; 16])]);
+        let staged =
+            Staged(Change { name: Some(change), ids: ids.clone(), is_refresh: false }.into());
+        assert!(staged.enrolled_by(change, 0).is_empty());
+        assert!(staged.enrolled_by(Nonce::fresh(), 1).is_empty());
+        assert!(staged.enrolled_by(change, 1) == ids && staged.enrolled_by(change, 1) == ids);
     }
 }

@@ -236,7 +236,12 @@ fn expect_lengths(spec: &Spec) -> Result<()> {
                  embeddings' usual length, after whitening if the metric is mahalanobis"
             );
         }
-        _ => {}
+        _ => ensure!(
+            spec.encoding().norm_limit.is_none(),
+            InvalidSpec,
+            "gate mode has no rule for the lengths of vectors under {}",
+            spec.metric()
+        ),
     }
     Ok(())
 }

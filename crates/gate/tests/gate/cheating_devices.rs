@@ -32,6 +32,14 @@ fn shifts(threshold: u64) -> [Int; 3] {
 }
 
 #[test]
+fn a_device_cannot_send_an_error_of_its_own_choice_as_a_message() {
+    let scene = Scene::new(Protocol::TerminalScores);
+    let forged = write(&Error::new(ErrorKind::Corrupt, "the terminal is damaged"), &[]);
+    let cheat = altering::<Welcome>(move |answer| answer.clone_from(&forged));
+    assert_refused(scene.matches(&STRANGER, cheat), ErrorKind::Protocol, "out of turn");
+}
+
+#[test]
 fn a_shifted_score_is_refused_under_protocol_2() {
     let scene = Scene::new(Protocol::TerminalScores);
     let layout = scene.terms().layout();
