@@ -173,7 +173,7 @@ class TestOneDeployment:
         address = workers(deployment, "server-a")[0]["address"]
         assert address.startswith("127.0.0.1:")
         for identity, route in itertools.product(
-            [None, deployment.folder / "server-b" / "identity.pem"], ["charter", "task", "held"]
+            [None, deployment.folder / "server-b" / "identity.pem"], ["config", "task", "held"]
         ):
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
             context.check_hostname, context.verify_mode = False, ssl.CERT_NONE

@@ -52,20 +52,22 @@ def test_the_rates_that_the_model_states(scores):
     impostor = kinds(scores)[1]
     rates = next(rates for rates in measured("fingercode") if rates.metric == "cosine")
     for threshold, limit, _ in rates.rows:
+        # The limit also covers a second sensor, whose prints are more alike.
         rate = (impostor >= threshold).mean()
-        assert rate <= limit * TEMPLATES <= 3 * rate + 0.002
+        assert rate <= limit * TEMPLATES <= 5 * rate + 0.002
 
 
 def test_private_search_from_the_files(prints, scores):
     ids = [path.name[:3] for path in prints]
-    with veilmatch.Gallery.create(None, model="fingercode") as gallery:
+    usual = fingercode.MODEL.threshold
+    with veilmatch.Gallery.create(None, model="fingercode", min_similarity=usual) as gallery:
         assert gallery.enroll(ids[::8], prints[::8]).enrolled == 10 * TEMPLATES
         probes = [at for at in range(80) if at % 8 in (1, 2)]
         answers = gallery.identify_many([prints[at] for at in probes])
         assert gallery.verify("101", prints[1]).match
         assert not gallery.verify("102", prints[1]).match
     for at, answer in zip(probes, answers, strict=True):
-        expected = np.array(ids[::8])[scores[at, ::8] >= fingercode.MODEL.threshold]
+        expected = np.array(ids[::8])[scores[at, ::8] >= usual]
         assert sorted(answer.ids) == expected.tolist()
     assert sum(answer.ids == [ids[at]] for at, answer in zip(probes, answers, strict=True)) >= 16
 

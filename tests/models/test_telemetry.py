@@ -21,7 +21,7 @@ from veilmatch._common.extras import NO_TELEMETRY, require
 # Prints the variable as it is when the library starts to load.
 AT_IMPORT = """
 import os, sys
-from veilmatch._extras import require
+from veilmatch._common.extras import require
 module, variable = sys.argv[1:]
 class Watcher:
     def find_spec(name, *_):
