@@ -90,6 +90,8 @@ class Pool:
         # Collecting an abandoned generator may return a child at any moment.
         self._lock = threading.RLock()
         self._idle: list[Child] = []
+        # Held here, or a collected borrower would take its child's pipes with it.
+        self._lent: set[Child] = set()
         self._timer: threading.Timer | None = None
         atexit.register(self._end_idle)
         os.register_at_fork(
@@ -101,9 +103,11 @@ class Pool:
     @contextmanager
     def borrowed(self) -> Iterator[Child]:
         child = self._take()
+        self._lent.add(child)
         try:
             yield child
         finally:
+            self._lent.discard(child)
             # An interpreter that is ending can start no timer.
             if child.process.poll() is None and not sys.is_finalizing():
                 self._keep(child)
