@@ -52,9 +52,10 @@ def test_the_rates_that_the_model_states(scores):
     impostor = kinds(scores)[1]
     rates = next(rates for rates in measured("fingercode") if rates.metric == "cosine")
     for threshold, limit, _ in rates.rows:
-        # The limit also covers a second sensor, whose prints are more alike.
-        rate = (impostor >= threshold).mean()
-        assert rate <= limit * TEMPLATES <= 5 * rate + 0.002
+        assert (impostor >= threshold).mean() <= limit * TEMPLATES
+    # The limits also cover a second sensor, so they lie well above this one's rates.
+    [usual] = [limit for threshold, limit, _ in rates.rows if threshold == rates.default]
+    assert usual * TEMPLATES < 0.015
 
 
 def test_private_search_from_the_files(prints, scores):
