@@ -19,7 +19,7 @@ demo: build
 
 # The linters, and the tests that need no server, child process, crash or real sample.
 check: lint
-	cargo test --workspace --exclude veilmatch-python --locked --lib
+	cargo test --workspace --exclude veilmatch-python --exclude veilmatch-fuzz --locked --lib
 	$(BIN)/python -m pytest -n 2 --dist loadfile -m "not slow"
 
 test: build $(VENV)/.tools

@@ -12,7 +12,8 @@ from support.stores import InPostgres, InSqlite
 DATA = ROOT / os.environ.get("VEILMATCH_DATA", "../shared/data")
 #: A test is slow if it is in such a file, takes one of these fixtures, or is marked so itself.
 SLOW_FILES = ["cli/*", "deployed/*", "docs/*", "*_manual.py", "*_network.py", "*_service.py"]
-SLOW_FILES += [f"test_{it}.py" for it in ("concurrency", "frozen", "spellings", "telemetry")]
+SLOW_FILES += [f"test_{it}.py" for it in ("concurrency", "frozen", "fuzz", "gate")]
+SLOW_FILES += ["test_spellings.py", "test_telemetry.py"]
 SLOW_FIXTURES = {"cli", "data", "deployment", "postgres"}
 
 
